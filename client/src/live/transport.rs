@@ -1,0 +1,251 @@
+//! gRPC on one HTTP/2 connection.
+//!
+//! h2 is used directly: a tonic channel adds two tasks to each client, and dials again silently, which
+//! would send calls over a socket that never registered.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use confstorm_proto::{FrameError, FrameReader, Malformed, Payload, Response, ServerMessage};
+use confstorm_wire::{Cork, CorkedIo, WINDOW_BYTES};
+use h2::client::{ResponseFuture, SendRequest};
+use h2::{RecvStream, SendStream};
+use http::header::{CONTENT_TYPE, TE, USER_AGENT};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri};
+use tokio::net::TcpStream;
+
+use super::{Endpoint, documents};
+use crate::{CallError, CallId, Input};
+
+/// Every open call is polled in every turn, so further calls wait their turn in the queue.
+const MAX_OPEN_CALLS: usize = 128;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TransportError {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Http2(#[from] h2::Error),
+    #[error(transparent)]
+    Frame(#[from] FrameError),
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    #[error("the server answered with HTTP status {0}")]
+    Http(StatusCode),
+    #[error("gRPC status {code} {message}")]
+    Status { code: String, message: String },
+    #[error("the server closed the {0}")]
+    Closed(&'static str),
+}
+
+pub struct Transport {
+    endpoint: Arc<Endpoint>,
+    cork: Cork,
+    h2: h2::client::Connection<CorkedIo, Bytes>,
+    sender: SendRequest<Bytes>,
+    /// Bounded by the application, which limits its unanswered calls.
+    queued: VecDeque<Outgoing>,
+    calls: Vec<Call>,
+    stream: Option<(SendStream<Bytes>, Inbound)>,
+}
+
+enum Outgoing {
+    Call(CallId, Bytes),
+    Stream(Bytes),
+}
+
+struct Call {
+    id: CallId,
+    inbound: Inbound,
+    message: Option<Bytes>,
+}
+
+impl Transport {
+    pub async fn dial(endpoint: Arc<Endpoint>) -> Result<Box<Self>, TransportError> {
+        let (cork, io) = Cork::new(TcpStream::connect(endpoint.address).await?).await?;
+        let (sender, h2) = h2::client::Builder::new()
+            .initial_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(WINDOW_BYTES)
+            .enable_push(false)
+            .handshake(io)
+            .await?;
+        Ok(Box::new(Self {
+            endpoint,
+            cork,
+            h2,
+            sender,
+            queued: VecDeque::new(),
+            calls: Vec::new(),
+            stream: None,
+        }))
+    }
+
+    pub fn request(&mut self, call: CallId, frame: Bytes) {
+        // The client's own calls have time-outs, so they do not wait behind the application's.
+        match call {
+            CallId::Application(_) => self.queued.push_back(Outgoing::Call(call, frame)),
+            _ => self.queued.push_front(Outgoing::Call(call, frame)),
+        }
+    }
+
+    pub fn stream(&mut self, frame: Bytes) {
+        match &mut self.stream {
+            // If the stream has ended, reading it says so.
+            Some((stream, _)) => drop(stream.send_data(frame, false)),
+            None => self.queued.push_front(Outgoing::Stream(frame)),
+        }
+    }
+
+    pub fn cancel(&mut self, call: CallId) {
+        self.calls.retain(|open| open.id != call);
+        self.queued.retain(|queued| !matches!(queued, Outgoing::Call(id, _) if *id == call));
+    }
+
+    /// Sends what is queued and collects what has arrived. Output is flushed only by a turn that
+    /// collects nothing, so that the reaction to an input leaves in one write.
+    pub fn exchange(&mut self, inbox: &mut Vec<Input>) -> Result<(), TransportError> {
+        loop {
+            self.open_queued()?;
+            let closed = Pin::new(&mut self.h2).poll(&mut self.cork.h2_context());
+            self.cork.take_woken();
+            // Replies that came just ahead of a close still count.
+            self.collect(inbox)?;
+            if let Poll::Ready(outcome) = closed {
+                return Err(outcome.map_or_else(Into::into, |()| TransportError::Closed("connection")));
+            }
+            if !inbox.is_empty() {
+                return Ok(());
+            }
+            if !self.cork.take_woken() && !self.can_open() {
+                let _ = self.cork.flush()?;
+                return Ok(());
+            }
+        }
+    }
+
+    fn can_open(&mut self) -> bool {
+        let has_room = match self.queued.front() {
+            None => false,
+            Some(Outgoing::Call(CallId::Application(_), _)) => self.calls.len() < MAX_OPEN_CALLS,
+            Some(_) => true,
+        };
+        has_room && self.sender.poll_ready(&mut self.cork.h2_context()).is_ready()
+    }
+
+    fn open_queued(&mut self) -> Result<(), h2::Error> {
+        while self.can_open()
+            && let Some(outgoing) = self.queued.pop_front()
+        {
+            match outgoing {
+                Outgoing::Call(id, frame) => {
+                    let (head, mut stream) =
+                        self.sender.send_request(grpc_head(&self.endpoint.unary), false)?;
+                    stream.send_data(frame, true)?;
+                    self.calls.push(Call { id, inbound: Inbound::new(head), message: None });
+                }
+                Outgoing::Stream(frame) => {
+                    let (head, mut stream) =
+                        self.sender.send_request(grpc_head(&self.endpoint.stream), false)?;
+                    stream.send_data(frame, false)?;
+                    self.stream = Some((stream, Inbound::new(head)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn collect(&mut self, inbox: &mut Vec<Input>) -> Result<(), TransportError> {
+        let cx = &mut self.cork.h2_context();
+        self.calls.retain_mut(|call| {
+            let reply = call.poll(cx).map_err(|error| CallError::Lost(error.to_string().into()));
+            reply.map(|result| inbox.push(Input::Reply { call: call.id, result })).is_pending()
+        });
+        let Some((_, inbound)) = &mut self.stream else { return Ok(()) };
+        while let Poll::Ready(message) = inbound.poll_message(cx)? {
+            let payload = Payload::from_message(message.ok_or(TransportError::Closed("push stream"))?)?;
+            // SDKs pass over stream messages that they do not know.
+            inbox.extend(ServerMessage::decode(&payload).map(Input::Message));
+        }
+        Ok(())
+    }
+}
+
+/// The headers that grpc-java sends, less its offer to take gzip.
+fn grpc_head(uri: &Uri) -> http::Request<()> {
+    let mut request = http::Request::new(());
+    *request.method_mut() = Method::POST;
+    *request.uri_mut() = uri.clone();
+    let headers = request.headers_mut();
+    headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/grpc") });
+    headers.insert(TE, const { HeaderValue::from_static("trailers") });
+    headers.insert(USER_AGENT, const { HeaderValue::from_static("confstorm") });
+    request
+}
+
+impl Call {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response, TransportError>> {
+        while let Some(message) = ready!(self.inbound.poll_message(cx))? {
+            self.message = Some(message);
+        }
+        let message = self.message.take().ok_or(TransportError::Closed("call without a reply"))?;
+        Poll::Ready(Ok(documents::decode(&Payload::from_message(message)?)?))
+    }
+}
+
+/// The receiving half of a call or of the push stream.
+struct Inbound {
+    half: Half,
+    frames: FrameReader,
+}
+
+enum Half {
+    Head(ResponseFuture),
+    Body(RecvStream),
+}
+
+impl Inbound {
+    fn new(head: ResponseFuture) -> Self {
+        Self { half: Half::Head(head), frames: FrameReader::default() }
+    }
+
+    /// The next message, or `None` once the server has ended the stream with status OK.
+    fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, TransportError>> {
+        loop {
+            if let Some(message) = self.frames.next_message()? {
+                return Poll::Ready(Ok(Some(message)));
+            }
+            match &mut self.half {
+                Half::Head(head) => {
+                    let (head, body) = ready!(Pin::new(head).poll(cx))?.into_parts();
+                    if head.status != StatusCode::OK {
+                        return Poll::Ready(Err(TransportError::Http(head.status)));
+                    }
+                    check_status(&head.headers)?;
+                    self.half = Half::Body(body);
+                }
+                Half::Body(body) => {
+                    let Some(chunk) = ready!(body.poll_data(cx)?) else {
+                        let trailers = ready!(body.poll_trailers(cx))?;
+                        return Poll::Ready(trailers.as_ref().map_or(Ok(()), check_status).map(|()| None));
+                    };
+                    body.flow_control().release_capacity(chunk.len())?;
+                    self.frames.push(&chunk);
+                }
+            }
+        }
+    }
+}
+
+fn check_status(headers: &HeaderMap) -> Result<(), TransportError> {
+    let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+    match headers.get(const { HeaderName::from_static("grpc-status") }) {
+        Some(code) if code != "0" => Err(TransportError::Status {
+            code: text(code),
+            message: headers.get("grpc-message").map_or_else(String::new, text),
+        }),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,201 @@
+//! Keeps one registered connection: the handshake, health checks, and reconnects with back-off.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use confstorm_proto::{ClientMessage, Request, Response, Setup};
+
+use super::{CallError, CallId, Output, Profile, Rotation};
+
+#[derive(Debug)]
+pub struct Link {
+    phase: Phase,
+    /// When the phase times out, or takes its next step.
+    deadline: Duration,
+    rotation: Rotation,
+    server: usize,
+    /// Attempts that have failed since the last good connection.
+    failures: u32,
+    was_ready: bool,
+    last_heard: Duration,
+    last_call: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Waiting,
+    Dialling,
+    Checking,
+    SettingUp {
+        acknowledged: bool,
+    },
+    /// `health_tries` is 0 unless a health check is out.
+    Ready {
+        health_tries: u32,
+    },
+}
+
+pub enum Transition {
+    Up(usize),
+    Down(Arc<str>),
+}
+
+impl Link {
+    pub fn new(rotation: Rotation, start: Duration) -> Self {
+        Self {
+            phase: Phase::Waiting,
+            deadline: start,
+            rotation,
+            server: 0,
+            failures: 0,
+            was_ready: false,
+            last_heard: start,
+            last_call: 0,
+        }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        matches!(self.phase, Phase::Ready { .. })
+    }
+
+    pub fn deadline(&self) -> Duration {
+        self.deadline
+    }
+
+    pub fn heard(&mut self, now: Duration) {
+        self.last_heard = now;
+    }
+
+    pub fn tick(&mut self, now: Duration, profile: &Profile, out: &mut Vec<Output>) -> Option<Transition> {
+        if now < self.deadline {
+            return None;
+        }
+        match self.phase {
+            Phase::Waiting => self.dial(now, profile, out),
+            Phase::SettingUp { acknowledged: false } => return Some(self.become_ready(now, profile)),
+            Phase::Dialling | Phase::Checking | Phase::SettingUp { .. } => {
+                return self.lose(now, profile, "the handshake timed out".into(), out);
+            }
+            Phase::Ready { health_tries: 0 } if now < self.last_heard + profile.health_period => {
+                self.deadline = now + profile.health_period;
+            }
+            Phase::Ready { health_tries: 0 } => self.check_health(now, profile, out),
+            Phase::Ready { health_tries } => {
+                out.push(Output::Cancel(CallId::Link(self.last_call)));
+                return self.health_check_lost(now, profile, health_tries, out);
+            }
+        }
+        None
+    }
+
+    pub fn connected(
+        &mut self,
+        now: Duration,
+        profile: &Profile,
+        out: &mut Vec<Output>,
+    ) -> Option<Transition> {
+        if self.phase == Phase::Dialling {
+            self.phase = Phase::Checking;
+            self.call(now, profile, Request::ServerCheck, out);
+        }
+        None
+    }
+
+    pub fn reply(
+        &mut self,
+        now: Duration,
+        profile: &Profile,
+        call: u32,
+        result: Result<Response, CallError>,
+        out: &mut Vec<Output>,
+    ) -> Option<Transition> {
+        match (self.phase, result) {
+            _ if call != self.last_call => None,
+            (Phase::Checking, Ok(Response::ServerCheck { acks_setup, .. })) => {
+                self.phase = Phase::SettingUp { acknowledged: acks_setup };
+                self.deadline = now + if acks_setup { profile.setup_timeout } else { profile.setup_pause };
+                let setup = Setup { client_ip: profile.client_ip.clone(), wants_ack: true };
+                out.push(Output::Stream(ClientMessage::Setup(setup)));
+                None
+            }
+            (Phase::Ready { .. }, Ok(Response::Healthy)) => {
+                (self.phase, self.deadline) = (Phase::Ready { health_tries: 0 }, now + profile.health_period);
+                None
+            }
+            (Phase::Ready { health_tries }, Err(_)) => {
+                self.health_check_lost(now, profile, health_tries, out)
+            }
+            (_, Ok(Response::Refused(refusal))) => self.lose(now, profile, refusal.to_string().into(), out),
+            (_, Ok(_)) => {
+                self.lose(now, profile, "the server answered a check with another type".into(), out)
+            }
+            (_, Err(error)) => self.lose(now, profile, error.to_string().into(), out),
+        }
+    }
+
+    pub fn setup_acknowledged(&mut self, now: Duration, profile: &Profile) -> Option<Transition> {
+        matches!(self.phase, Phase::SettingUp { .. }).then(|| self.become_ready(now, profile))
+    }
+
+    /// Starts a health check, unless one is out.
+    pub fn check_health(&mut self, now: Duration, profile: &Profile, out: &mut Vec<Output>) {
+        if self.phase == (Phase::Ready { health_tries: 0 }) {
+            self.phase = Phase::Ready { health_tries: 1 };
+            self.call(now, profile, Request::HealthCheck, out);
+        }
+    }
+
+    /// Gives up the connection or the attempt, and plans the next.
+    pub fn lose(
+        &mut self,
+        now: Duration,
+        profile: &Profile,
+        reason: Arc<str>,
+        out: &mut Vec<Output>,
+    ) -> Option<Transition> {
+        if self.phase == Phase::Waiting {
+            return None;
+        }
+        self.failures = if self.is_ready() { 0 } else { self.failures.saturating_add(1) };
+        // The first connection has several tries without a pause; a lost one has one.
+        let paused = self.failures.saturating_sub(if self.was_ready { 0 } else { profile.tries });
+        let steps = paused.div_ceil(self.rotation.servers().max(1) as u32).min(profile.max_reconnect_steps);
+        (self.phase, self.deadline) = (Phase::Waiting, now + profile.reconnect_step * steps);
+        self.last_call = self.last_call.wrapping_add(1);
+        out.push(Output::HangUp);
+        Some(Transition::Down(reason))
+    }
+
+    fn dial(&mut self, now: Duration, profile: &Profile, out: &mut Vec<Output>) {
+        self.server = self.rotation.next_server();
+        (self.phase, self.deadline) = (Phase::Dialling, now + profile.call_timeout);
+        out.push(Output::Dial(self.server));
+    }
+
+    fn become_ready(&mut self, now: Duration, profile: &Profile) -> Transition {
+        (self.phase, self.deadline) = (Phase::Ready { health_tries: 0 }, now + profile.health_period);
+        self.was_ready = true;
+        Transition::Up(self.server)
+    }
+
+    fn health_check_lost(
+        &mut self,
+        now: Duration,
+        profile: &Profile,
+        tries: u32,
+        out: &mut Vec<Output>,
+    ) -> Option<Transition> {
+        if tries >= profile.tries {
+            return self.lose(now, profile, "health checks went unanswered".into(), out);
+        }
+        self.phase = Phase::Ready { health_tries: tries + 1 };
+        self.call(now, profile, Request::HealthCheck, out);
+        None
+    }
+
+    fn call(&mut self, now: Duration, profile: &Profile, request: Request, out: &mut Vec<Output>) {
+        self.last_call = self.last_call.wrapping_add(1);
+        self.deadline = now + profile.call_timeout;
+        out.push(Output::Request { call: CallId::Link(self.last_call), request });
+    }
+}

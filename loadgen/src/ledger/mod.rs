@@ -1,0 +1,306 @@
+//! Accounts for every pair of a publish and a subscriber of its key.
+//!
+//! A pair ends as exactly one of delivered, superseded, undelivered or excluded. Its latency runs from
+//! the publish's planned send until the subscriber holds that version or a newer one. Memory follows
+//! the subscriptions and the publishes that someone still waits for, not the length of the run.
+
+mod closing;
+mod key_log;
+mod observation;
+mod tally;
+mod timing;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use confstorm_client::Trigger;
+
+pub use closing::{Accounts, Planned};
+use key_log::{Entry, Fate, KeyLog, Reached};
+pub use observation::{Lateness, Observation, Outcome, Sent};
+use tally::{Cause, Tally};
+pub use timing::Timing;
+
+use crate::content::Seen;
+use crate::plan::Plan;
+use crate::scenario::Operation;
+use crate::schedule::Arrival;
+
+#[derive(Debug)]
+pub struct Ledger {
+    keys: Vec<KeyLog>,
+    subscriptions: Vec<Subscription>,
+    clients: Vec<ClientState>,
+    tally: Tally,
+    clients_in_sync: usize,
+    /// Calls that have come to an end, those of the warm-up included.
+    concluded: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct ClientState {
+    has_connected: bool,
+    in_sync: bool,
+}
+
+#[derive(Debug)]
+struct Subscription {
+    key: u32,
+    /// The newest version that it has ever held.
+    cursor: u32,
+    holds: Seen,
+    notifications: u32,
+    /// The first notification since its last fetch.
+    notified_at: Option<Duration>,
+    /// Whether that one was a repeat.
+    repeated: bool,
+    /// When its last notification was ignored, and the key's newest publish at that time.
+    ignored: Option<(Duration, u32)>,
+}
+
+/// The figures of a progress line.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Counts {
+    pub connected: u64,
+    pub published: u64,
+    pub delivered: u64,
+    pub read: u64,
+}
+
+impl Ledger {
+    /// Every key starts at version 0, its seed.
+    pub fn new(plan: &Plan) -> Self {
+        let mut keys: Vec<KeyLog> = (0..plan.key_count()).map(|_| KeyLog::default()).collect();
+        let subscribe = |&key: &u32| {
+            keys[key as usize].subscribers += 1;
+            Subscription {
+                key,
+                cursor: 0,
+                holds: Seen::Absent,
+                notifications: 0,
+                notified_at: None,
+                repeated: false,
+                ignored: None,
+            }
+        };
+        Self {
+            subscriptions: plan.subscriptions.iter().map(subscribe).collect(),
+            keys,
+            clients: vec![ClientState::default(); plan.members.len()],
+            tally: Tally::default(),
+            clients_in_sync: 0,
+            concluded: 0,
+        }
+    }
+
+    /// Says when the measured calls are planned.
+    pub fn measure(&mut self, window: Range<Duration>) {
+        self.tally.window = window;
+    }
+
+    pub fn record(&mut self, observation: Observation) {
+        match observation {
+            Observation::Connected { client, planned, at } => {
+                if std::mem::replace(&mut self.clients[client as usize].has_connected, true) {
+                    self.tally.reconnects += 1;
+                } else {
+                    self.tally.connect.record(at.saturating_sub(planned));
+                }
+            }
+            Observation::Disconnected { client } => self.set_in_sync(client, false),
+            Observation::InSync { client } => self.set_in_sync(client, true),
+            Observation::Notified { client, subscription, at } => {
+                self.set_in_sync(client, false);
+                self.notification(subscription, at, true);
+            }
+            Observation::Ignored { subscription, at } => self.notification(subscription, at, false),
+            Observation::Fetched { subscription, at, seen, trigger, lateness } => {
+                self.fetched(subscription, at, seen, trigger, lateness);
+            }
+            Observation::Sent(sent) => self.sent(*sent),
+            Observation::Answered { key, at, outcome, lag } => self.answered(key, at, &outcome, lag),
+            Observation::Read { arrival, at, outcome, seen, lag } => {
+                self.concluded += 1;
+                self.tally.invented +=
+                    u64::from(seen.is_some_and(|seen| self.keys[arrival.key as usize].is_invented(seen)));
+                if arrival.measured {
+                    self.tally.reads.answered(arrival.planned, at, &outcome, lag);
+                    self.tally.lag.record(lag);
+                }
+            }
+            Observation::Unsent { arrival, at } => self.unsent(arrival, at),
+        }
+    }
+
+    /// Whether all `planned` calls have ended, and every client is at rest on the newest versions.
+    pub fn is_settled(&self, planned: u64) -> bool {
+        self.concluded == planned
+            && self.clients_in_sync == self.clients.len()
+            && self
+                .subscriptions
+                .iter()
+                .all(|subscription| self.is_current(subscription.key, subscription.holds))
+    }
+
+    /// Whether `seen` is the key's newest acknowledged value, or one that may have replaced it.
+    pub fn is_current(&self, key: u32, seen: Seen) -> bool {
+        self.keys[key as usize].is_current(seen)
+    }
+
+    pub fn counts(&self) -> Counts {
+        Counts {
+            connected: self.tally.connect.count(),
+            published: self.tally.publishes.acked,
+            delivered: self.tally.delivered,
+            read: self.tally.reads.acked,
+        }
+    }
+
+    /// The publishes that are still kept because someone waits for them.
+    pub fn open_publishes(&self) -> usize {
+        self.keys.iter().map(|log| log.open.len()).sum()
+    }
+
+    fn set_in_sync(&mut self, client: u32, in_sync: bool) {
+        let was = std::mem::replace(&mut self.clients[client as usize].in_sync, in_sync);
+        self.clients_in_sync = self.clients_in_sync + usize::from(in_sync) - usize::from(was);
+    }
+
+    fn notification(&mut self, subscription: u32, at: Duration, heard: bool) {
+        let subscription = &mut self.subscriptions[subscription as usize];
+        let log = &self.keys[subscription.key as usize];
+        subscription.notifications += 1;
+        // A notification names no version. It is surely a repeat if nothing was published since the one
+        // that was ignored, or if there have been more notifications than publishes.
+        let gap =
+            subscription.ignored.filter(|&(_, newest)| newest == log.last_sent).map(|(then, _)| at - then);
+        let repeated = gap.is_some() || subscription.notifications > log.last_sent + 1;
+        subscription.ignored = (!heard).then_some((at, log.last_sent));
+        if heard && subscription.notified_at.is_none() {
+            (subscription.notified_at, subscription.repeated) = (Some(at), gap.is_some());
+        }
+        if log.measuring {
+            self.tally.notifications += 1;
+            self.tally.ignored += u64::from(!heard);
+            self.tally.repeated += u64::from(repeated);
+            gap.into_iter().for_each(|gap| self.tally.gap.record(gap));
+        }
+    }
+
+    fn fetched(&mut self, subscription: u32, at: Duration, seen: Seen, trigger: Trigger, lateness: Lateness) {
+        let (subscription, tally) = (&mut self.subscriptions[subscription as usize], &mut self.tally);
+        let log = &mut self.keys[subscription.key as usize];
+        tally.fetches += u64::from(log.measuring);
+        let (notified_at, repeated) =
+            (subscription.notified_at.take(), std::mem::take(&mut subscription.repeated));
+        let invented = log.is_invented(seen);
+        let held = std::mem::replace(&mut subscription.holds, if invented { Seen::Foreign } else { seen });
+        let version = match (held, subscription.holds) {
+            (_, Seen::Foreign) => return tally.invented += 1,
+            (Seen::Version(_), Seen::Absent) => return tally.rollbacks += 1,
+            (Seen::Version(old), Seen::Version(new)) if new < old => return tally.rollbacks += 1,
+            (_, Seen::Absent) => return,
+            (_, Seen::Version(version)) => version,
+        };
+        let cause = match trigger {
+            Trigger::Push if repeated => Cause::Retry,
+            Trigger::Push => Cause::Push,
+            Trigger::Start | Trigger::Reconnect => Cause::Reconnect,
+            Trigger::Resync => Cause::Resync,
+        };
+        for entry in log.between(subscription.cursor, version) {
+            let late_then = entry.sent.lateness.get(lateness.thread).copied().unwrap_or_default();
+            let delivered_by = (entry.sent.sequence == version).then_some(cause);
+            entry.reach(
+                tally,
+                Reached { at, notified_at, delivered_by, lag: lateness.total.saturating_sub(late_then) },
+            );
+        }
+        subscription.cursor = subscription.cursor.max(version);
+        log.trim();
+    }
+
+    fn sent(&mut self, sent: Sent) {
+        let log = &mut self.keys[sent.arrival.key as usize];
+        assert_eq!(sent.sequence, log.last_sent + 1, "a key's publishes are sent in order");
+        log.last_sent = sent.sequence;
+        if sent.arrival.measured {
+            log.measuring = true;
+            self.tally.expected += u64::from(log.subscribers);
+            self.tally.key_wait.record(sent.key_wait);
+        }
+        let fate = Fate::InFlight(Vec::new());
+        log.open.push_back(Entry {
+            sent,
+            fate,
+            awaited: log.subscribers,
+            slowest: Default::default(),
+            appeared: false,
+        });
+    }
+
+    fn answered(&mut self, key: u32, at: Duration, outcome: &Outcome, lag: Duration) {
+        let (log, tally) = (&mut self.keys[key as usize], &mut self.tally);
+        let entry = log.open.back_mut().expect("an answer follows a send");
+        let (arrival, sequence) = (entry.sent.arrival, entry.sent.sequence);
+        self.concluded += 1;
+        let fate = if *outcome == Outcome::Acked { Fate::Acked(at) } else { Fate::NotAcked };
+        let Fate::InFlight(early) = std::mem::replace(&mut entry.fate, fate) else {
+            panic!("a publish is answered once")
+        };
+        match outcome {
+            Outcome::Acked => {
+                log.last_acked = sequence;
+                early.into_iter().for_each(|reached| entry.reach(tally, reached));
+            }
+            Outcome::Failed(_) => {
+                log.refused.insert(sequence);
+                tally.invented += u64::from(entry.appeared);
+            }
+            Outcome::Unknown(_) => drop(log.unknown.insert(sequence)),
+        }
+        if arrival.measured {
+            tally.publishes.answered(arrival.planned, at, outcome, lag);
+            tally.lag.record(lag);
+            tally.excluded += if *outcome == Outcome::Acked { 0 } else { log.subscribers.into() };
+        }
+        log.trim();
+    }
+
+    fn unsent(&mut self, arrival: Arrival, at: Duration) {
+        self.concluded += 1;
+        if !arrival.measured {
+            return;
+        }
+        let calls = match arrival.operation {
+            Operation::Read => &mut self.tally.reads,
+            Operation::Publish => {
+                let subscribers = u64::from(self.keys[arrival.key as usize].subscribers);
+                self.tally.expected += subscribers;
+                self.tally.excluded += subscribers;
+                &mut self.tally.publishes
+            }
+        };
+        calls.unsent += 1;
+        calls.latency.record_unfinished(at.saturating_sub(arrival.planned), 1);
+    }
+}
+
+impl Entry {
+    fn reach(&mut self, tally: &mut Tally, reached: Reached) {
+        match &mut self.fate {
+            Fate::InFlight(early) => early.push(reached),
+            Fate::NotAcked => {}
+            &mut Fate::Acked(acked_at) => {
+                self.awaited -= 1;
+                if self.sent.arrival.measured {
+                    let (latency, net) = tally.pair(&self.sent, acked_at, reached);
+                    self.slowest = (self.slowest.0.max(latency), self.slowest.1.max(net));
+                    if self.awaited == 0 {
+                        tally.reached_everyone(self.sent.arrival.planned, self.slowest);
+                    }
+                }
+            }
+        }
+    }
+}

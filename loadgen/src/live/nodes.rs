@@ -1,0 +1,170 @@
+//! The servers under test, and the untimed calls to them: seeding, reading back, and cleaning up.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use confstorm_client::live::{Caller, ServerList};
+use confstorm_client::{Client, Profile};
+use confstorm_proto::{GRPC_PORT_OFFSET, Request, Response, STATS_PATH, ServerStats};
+use confstorm_wire::Clock;
+use futures_util::{StreamExt, TryStreamExt, future, stream};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper_util::client::legacy::Client as HttpClient;
+use hyper_util::rt::TokioExecutor;
+
+use super::RunError;
+use crate::content::Seen;
+use crate::plan::Plan;
+
+const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const CALL_PATIENCE: Duration = Duration::from_secs(20);
+const STATS_PATIENCE: Duration = Duration::from_secs(2);
+const REREAD_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Nodes {
+    /// The main ports.
+    pub addresses: Vec<SocketAddr>,
+    /// All of them, for clients that may fail over.
+    pub all: Arc<ServerList>,
+    each: Vec<Arc<ServerList>>,
+    /// One connection to each node.
+    control: Vec<Caller>,
+    profile: Arc<Profile>,
+    plan: Arc<Plan>,
+    clock: Clock,
+}
+
+impl Nodes {
+    pub async fn connect(
+        addresses: Vec<SocketAddr>,
+        plan: Arc<Plan>,
+        clock: Clock,
+    ) -> Result<Self, RunError> {
+        let profile = Arc::new(Profile::java());
+        let grpc =
+            |main: &SocketAddr| SocketAddr::new(main.ip(), main.port().saturating_add(GRPC_PORT_OFFSET));
+        let list = |mains: &[SocketAddr]| {
+            let list = ServerList::new(&mains.iter().map(grpc).collect::<Vec<_>>(), &profile);
+            list.map(Arc::new).map_err(|error| RunError(format!("a target's address is not usable: {error}")))
+        };
+        let (all, each) = (list(&addresses)?, addresses.chunks(1).map(list).collect::<Result<_, _>>()?);
+        let mut nodes = Self { addresses, all, each, control: Vec::new(), profile, plan, clock };
+        for (index, main) in nodes.addresses.iter().enumerate() {
+            let caller = nodes.caller(Some(index as u32), 0);
+            Self::await_connection(
+                &caller,
+                &format!("the harness, at {} (the gRPC port of {main}),", grpc(main)),
+            )
+            .await?;
+            nodes.control.push(caller);
+        }
+        Ok(nodes)
+    }
+
+    /// A new connection, on the current runtime: to one node, or else to the `turn`th with fail-over.
+    pub fn caller(&self, node: Option<u32>, turn: usize) -> Caller {
+        let servers = node.map_or(&self.all, |node| &self.each[node as usize]).clone();
+        let client = Client::new(
+            self.profile.clone(),
+            servers.count(),
+            turn % servers.count(),
+            turn as u64,
+            self.clock.now(),
+        );
+        Caller::spawn(client, servers, self.clock)
+    }
+
+    pub async fn await_connection(caller: &Caller, who: &str) -> Result<(), RunError> {
+        caller
+            .connected(CONNECT_PATIENCE)
+            .await
+            .map_err(|reason| RunError(format!("{who} could not connect: {reason}")))
+    }
+
+    /// Publishes version 0 of every key.
+    pub async fn seed(&self) -> Result<(), RunError> {
+        let seeded = self.write_all(|key| self.plan.publish(key, 0), &Response::Published).await;
+        seeded.map_err(|error| RunError(format!("the server did not store the run's configs: {error}")))
+    }
+
+    pub async fn remove_keys(&self) -> Result<(), String> {
+        self.write_all(|key| Request::Remove(self.plan.wire_key(key)), &Response::Removed).await
+    }
+
+    async fn write_all(&self, request: impl Fn(u32) -> Request, success: &Response) -> Result<(), String> {
+        let caller = self.control.iter().find(|caller| caller.is_connected()).unwrap_or(&self.control[0]);
+        let write = async |key| match call(caller, request(key)).await? {
+            response if response == *success => Ok(()),
+            _ => Err("the reply had another request's type".to_owned()),
+        };
+        stream::iter(0..self.plan.key_count())
+            .map(write)
+            .buffer_unordered(self.concurrency())
+            .try_collect()
+            .await
+    }
+
+    /// Reads every key from every node. A key that is not current is read again until `deadline`,
+    /// because Nacos serves a write some time after it has acknowledged it.
+    pub async fn read_back(
+        &self,
+        is_current: impl Fn(u32, Seen) -> bool,
+        deadline: Duration,
+    ) -> Vec<Result<Vec<Seen>, String>> {
+        let read_node = async |caller: &Caller| {
+            let mut values = vec![Seen::Absent; self.plan.key_count() as usize];
+            let mut keys: Vec<u32> = (0..self.plan.key_count()).collect();
+            loop {
+                let read = async |key: u32| match call(caller, self.plan.query(key)).await? {
+                    Response::Config(document) => {
+                        Ok::<_, String>((key, self.plan.identify(key, Some(&document))))
+                    }
+                    _ => Ok((key, Seen::Absent)),
+                };
+                let reads = stream::iter(keys.iter().copied()).map(read).buffer_unordered(self.concurrency());
+                let outcome =
+                    reads.map_ok(|(key, seen)| values[key as usize] = seen).try_collect::<()>().await;
+                keys.retain(|&key| !is_current(key, values[key as usize]));
+                if keys.is_empty() || self.clock.now() >= deadline {
+                    return outcome.map(|()| values);
+                }
+                tokio::time::sleep(REREAD_PAUSE).await;
+            }
+        };
+        future::join_all(self.control.iter().map(read_node)).await
+    }
+
+    /// Every node's counters, if all of them are confstorm servers.
+    pub async fn stats(&self) -> Option<Vec<ServerStats>> {
+        let http = HttpClient::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>();
+        let fetch = async |address: &SocketAddr| {
+            let response = http.get(format!("http://{address}{STATS_PATH}").parse().ok()?).await.ok()?;
+            serde_json::from_slice(
+                &Limited::new(response.into_body(), 1 << 20).collect().await.ok()?.to_bytes(),
+            )
+            .ok()
+        };
+        let all =
+            tokio::time::timeout(STATS_PATIENCE, future::join_all(self.addresses.iter().map(fetch))).await;
+        all.ok()?.into_iter().collect()
+    }
+
+    /// Enough calls to share commits, and few enough that large configs do not pile up in memory.
+    fn concurrency(&self) -> usize {
+        ((8 << 20) / self.plan.largest_config().max(1)).clamp(1, 128)
+    }
+}
+
+/// A refusal is an error.
+async fn call(caller: &Caller, request: Request) -> Result<Response, String> {
+    if !caller.is_connected() {
+        caller.connected(CONNECT_PATIENCE).await.map_err(|reason| reason.to_string())?;
+    }
+    match tokio::time::timeout(CALL_PATIENCE, caller.call(request)).await {
+        Ok(Ok(Response::Refused(refusal))) => Err(refusal.to_string().escape_debug().to_string()),
+        Ok(result) => result.map_err(|error| error.to_string()),
+        Err(_) => Err(format!("no answer in {CALL_PATIENCE:?}")),
+    }
+}

@@ -1,0 +1,108 @@
+//! Refuses, before anything starts, a scenario that this machine or these servers cannot run.
+
+use confstorm_document::Problem;
+use rlimit::Resource;
+
+use super::Servers;
+use crate::report::words::grouped;
+use crate::scenario::Scenario;
+
+/// For standard streams, runtimes, control connections, and the server's listeners and database.
+const SPARE_DESCRIPTORS: u64 = 64;
+
+/// What the operating system allows.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub descriptors: u64,
+    /// Source ports for connections to one address, if known.
+    pub ports: Option<u64>,
+}
+
+impl Limits {
+    /// Raise the soft limit of descriptors first.
+    pub fn of_this_process() -> Self {
+        let range = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
+        let mut ends = range.split_whitespace().map_while(|end| end.parse::<u64>().ok());
+        Self {
+            descriptors: Resource::NOFILE.get_soft().unwrap_or(u64::MAX),
+            ports: ends.next().zip(ends.next()).map(|(low, high)| (high + 1).saturating_sub(low)),
+        }
+    }
+}
+
+pub fn preflight(scenario: &Scenario, servers: &Servers, limits: Limits) -> Result<(), Problem> {
+    let nodes = match servers {
+        Servers::Own { .. } => check_own_cluster(scenario).map(|()| 1)?,
+        Servers::Targets { .. } if !scenario.cluster.settings.is_empty() => {
+            let message = "settings are for a server that the run starts, and a --target is already running";
+            return Err(Problem::new(
+                &["cluster", "settings"],
+                message,
+                "remove them, or add --set 'cluster.settings={}'",
+            ));
+        }
+        Servers::Targets { addresses, .. } => addresses.len() as u64,
+    };
+    for (operation, name, load) in scenario.loads() {
+        if let Some(node) = load.node.filter(|&node| u64::from(node) >= nodes) {
+            let hint = format!("nodes are counted from 0, so use at most {}", nodes - 1);
+            return Err(Problem::new(
+                &[operation.table(), name, "node"],
+                format!("there is no node {node}"),
+                hint,
+            ));
+        }
+    }
+    check_sockets(scenario, nodes, limits)
+}
+
+fn check_own_cluster(scenario: &Scenario) -> Result<(), Problem> {
+    if scenario.cluster.nodes != 1 {
+        let hint = "use 1, or start the nodes yourself and name them with --target";
+        return Err(Problem::new(&["cluster", "nodes"], "this version starts a single server", hint));
+    }
+    match ["bind", "port", "data_dir"].into_iter().find(|name| scenario.cluster.settings.contains_key(*name))
+    {
+        Some(name) => {
+            Err(Problem::new(&["cluster", "settings", name], "the run chooses this itself", "remove it"))
+        }
+        None => Ok(()),
+    }
+}
+
+fn check_sockets(scenario: &Scenario, nodes: u64, limits: Limits) -> Result<(), Problem> {
+    let fleets = scenario.clients.iter().map(|(name, fleet)| (fleet.count, ["clients", name, "count"]));
+    let loads = scenario
+        .loads()
+        .map(|(operation, name, load)| (load.connections, [operation.table(), name, "connections"]));
+    let users: Vec<(u32, [&str; 3])> = fleets.chain(loads).collect();
+    let sockets = nodes + users.iter().map(|(count, _)| u64::from(*count)).sum::<u64>();
+    let largest = users.iter().max_by_key(|(count, _)| count).map_or(&[][..], |(_, path)| path);
+    // Each thread's runtime holds a few as well.
+    let descriptors = sockets + SPARE_DESCRIPTORS + 4 * super::client_threads(scenario) as u64;
+    if descriptors > limits.descriptors {
+        let message = format!(
+            "the run needs {} file descriptors, and a process here may have {}",
+            grouped(descriptors),
+            grouped(limits.descriptors)
+        );
+        let hint = format!(
+            "use {} fewer connections, or raise the hard limit (`ulimit -Hn`)",
+            grouped(descriptors - limits.descriptors)
+        );
+        return Err(Problem::new(largest, message, hint));
+    }
+    if let Some(ports) = limits.ports.filter(|&ports| sockets.div_ceil(nodes) > ports) {
+        let message = format!(
+            "the run needs {} connections to each node, and this machine has {} source ports",
+            grouped(sockets.div_ceil(nodes)),
+            grouped(ports)
+        );
+        return Err(Problem::new(
+            largest,
+            message,
+            "use fewer connections or more targets, or widen net.ipv4.ip_local_port_range",
+        ));
+    }
+    Ok(())
+}

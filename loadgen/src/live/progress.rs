@@ -1,0 +1,51 @@
+//! Where a run is, for whoever shows it.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::ledger::Counts;
+use crate::report::words::grouped;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Starting,
+    Connecting,
+    WarmingUp,
+    Measuring,
+    Draining,
+    Checking,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Progress {
+    pub phase: Phase,
+    /// Time spent in this phase, and its length if that is fixed.
+    pub elapsed: Duration,
+    pub length: Option<Duration>,
+    pub clients: u64,
+    pub counts: Counts,
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = match self.phase {
+            Phase::Starting => return f.write_str("starting: storing the configs"),
+            Phase::Checking => return f.write_str("checking: reading every key back"),
+            Phase::Connecting => "connecting",
+            Phase::WarmingUp => "warming up",
+            Phase::Measuring => "measuring",
+            Phase::Draining => "draining",
+        };
+        write!(f, "{name} {}s", self.elapsed.as_secs())?;
+        if let Some(length) = self.length {
+            write!(f, " of {}", humantime::format_duration(length))?;
+        }
+        let Counts { connected, published, delivered, read } = self.counts;
+        write!(f, ": {} of {} clients", grouped(connected), grouped(self.clients))?;
+        let figures = [(published, "published"), (delivered, "delivered"), (read, "read")];
+        figures
+            .into_iter()
+            .filter(|(count, _)| *count > 0)
+            .try_for_each(|(count, what)| write!(f, ", {} {what}", grouped(count)))
+    }
+}

@@ -1,0 +1,139 @@
+//! CPU time and memory of processes, and the state of the machine.
+
+use std::fs;
+use std::time::Duration;
+
+use sysinfo::{
+    CpuRefreshKind, MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System,
+};
+
+use crate::ledger::Accounts;
+use crate::result::{Cost, Machine, ratio};
+
+/// Watches some processes as one. Once any of them cannot be read, nothing is reported.
+pub struct Meter {
+    system: Option<System>,
+    pids: Vec<Pid>,
+    idle_kib: u64,
+    peak_kib: u64,
+    cpu_ms: Option<u64>,
+    cpu_ms_at_start: u64,
+}
+
+impl Meter {
+    /// Takes the present memory as the idle size.
+    pub fn new(pids: &[u32]) -> Self {
+        let mut pids: Vec<_> = pids.iter().copied().map(Pid::from_u32).collect();
+        pids.sort_unstable();
+        pids.dedup();
+        let mut meter = Self {
+            system: System::new().ok(),
+            pids,
+            idle_kib: 0,
+            peak_kib: 0,
+            cpu_ms: None,
+            cpu_ms_at_start: 0,
+        };
+        meter.sample();
+        meter.idle_kib = meter.peak_kib;
+        meter
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.cpu_ms.is_some()
+    }
+
+    pub fn sample(&mut self) {
+        let wanted = ProcessRefreshKind::nothing().with_cpu().with_memory().without_tasks();
+        let Some(system) = &mut self.system else { return };
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&self.pids), true, wanted);
+        let processes: Option<Vec<_>> = self.pids.iter().map(|&pid| system.process(pid)).collect();
+        self.cpu_ms = processes.filter(|processes| !processes.is_empty()).map(|processes| {
+            self.peak_kib = self.peak_kib.max(processes.iter().map(|process| process.memory() / 1024).sum());
+            processes.iter().map(|process| process.accumulated_cpu_time()).sum()
+        });
+    }
+
+    pub fn start_counting(&mut self) {
+        self.sample();
+        self.cpu_ms_at_start = self.cpu_ms.unwrap_or(0);
+    }
+
+    /// The cost from [`Self::start_counting`] to the last sample.
+    pub fn cost(&self, elapsed: Duration, accounts: &Accounts) -> Cost {
+        let Some(cpu_ms) = self.cpu_ms else { return Cost::default() };
+        // The kernel counts in ticks, so 0 means too little to measure.
+        let cpu_ms = Some(cpu_ms.saturating_sub(self.cpu_ms_at_start)).filter(|&cpu_ms| cpu_ms > 0);
+        let cpu_us_per = |amount: f64| ratio(cpu_ms? as f64 * 1e3, amount);
+        Cost {
+            cpu_ms,
+            cpu_cores: cpu_us_per(elapsed.as_micros() as f64),
+            cpu_us_per_delivery: cpu_us_per(accounts.push.delivered as f64),
+            cpu_us_per_read: cpu_us_per(accounts.read.acked as f64),
+            idle_kib: Some(self.idle_kib),
+            peak_kib: Some(self.peak_kib),
+            kib_per_client: ratio((self.peak_kib - self.idle_kib) as f64, accounts.clients.connected as f64),
+        }
+    }
+}
+
+pub fn usable_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+pub fn machine() -> Machine {
+    let wanted = RefreshKind::nothing()
+        .with_cpu(CpuRefreshKind::nothing())
+        .with_memory(MemoryRefreshKind::nothing().with_ram());
+    let system = System::new_with_specifics(wanted).ok();
+    let cpus = system.as_ref().map(System::cpus);
+    Machine {
+        os: System::long_os_version().ok(),
+        kernel: System::kernel_version().ok(),
+        arch: System::cpu_arch(),
+        cpu: cpus.and_then(<[_]>::first).map(|cpu| cpu.brand().trim().to_owned()),
+        cores: cpus.map(|cpus| cpus.len() as u32),
+        usable_cores: usable_cores() as u32,
+        memory_mib: system.as_ref().map(|system| system.total_memory() >> 20),
+    }
+}
+
+/// Linux's counters of CPU time that this process was denied. Elsewhere they are absent.
+#[derive(Debug, Clone, Copy)]
+pub struct Contention {
+    /// Ticks stolen by the hypervisor, and all ticks.
+    ticks: Option<(u64, u64)>,
+    throttled_us: Option<u64>,
+}
+
+impl Contention {
+    pub fn read() -> Self {
+        let ticks = fs::read_to_string("/proc/stat").ok().and_then(|stat| {
+            let ticks: Vec<u64> =
+                stat.split_whitespace().skip(1).take(8).map_while(|word| word.parse().ok()).collect();
+            Some((*ticks.get(7)?, ticks.iter().sum()))
+        });
+        let throttled_us = fs::read_to_string("/proc/self/cgroup")
+            .ok()
+            .and_then(|groups| groups.lines().find_map(throttled_us));
+        Self { ticks, throttled_us }
+    }
+
+    pub fn steal_share_since(self, earlier: Self) -> Option<f64> {
+        let (now, then) = self.ticks.zip(earlier.ticks)?;
+        ratio(now.0.saturating_sub(then.0) as f64, now.1.saturating_sub(then.1) as f64)
+    }
+
+    pub fn throttled_ms_since(self, earlier: Self) -> Option<u64> {
+        Some(self.throttled_us?.saturating_sub(earlier.throttled_us?) / 1000)
+    }
+}
+
+/// From one line of `/proc/self/cgroup`, in version 2's layout or version 1's.
+fn throttled_us(membership: &str) -> Option<u64> {
+    let (controllers, group) = membership.split_once(':')?.1.split_once(':')?;
+    let (field, per_us) =
+        if controllers.is_empty() { ("throttled_usec ", 1) } else { ("throttled_time ", 1000) };
+    let stat = fs::read_to_string(format!("/sys/fs/cgroup/{controllers}{group}/cpu.stat")).ok()?;
+    stat.lines().find_map(|line| line.strip_prefix(field)?.parse::<u64>().ok()).map(|time| time / per_us)
+}

@@ -1,0 +1,136 @@
+//! A scenario worked out from its seed: the keys, the clients, and who listens to what.
+//!
+//! Keys, clients and subscriptions are numbered from 0 across the whole run.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use confstorm_client::Profile;
+use confstorm_proto::{ConfigKey, Details, Document, Md5, Publication, Request, WireKey};
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+
+use crate::content::{Seen, Template};
+use crate::scenario::{Fleet, Scenario, Sdk};
+
+const CONNECTS_PER_SECOND: f64 = 2000.0;
+const LONGEST_CONNECT_SECONDS: f64 = 30.0;
+
+#[derive(Debug)]
+pub struct Plan {
+    /// The group that holds every key of this run, and no other.
+    pub group: String,
+    keys: Vec<(ConfigKey, Arc<Template>)>,
+    sets: BTreeMap<String, Range<u32>>,
+    pub members: Vec<Member>,
+    /// The key of each subscription.
+    pub subscriptions: Vec<u32>,
+}
+
+/// One client of a fleet.
+#[derive(Debug)]
+pub struct Member {
+    pub profile: Arc<Profile>,
+    pub drop_acks: f64,
+    /// When it connects, counted from when the first one does.
+    pub starts_after: Duration,
+    /// Its slots, in order.
+    pub subscriptions: Range<u32>,
+    pub seed: u64,
+}
+
+/// A stream of its own for each named thing, so that adding one changes no other.
+pub fn rng(seed: u64, purpose: &str, name: &str) -> ChaCha8Rng {
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    rng.set_stream(u128::from_le_bytes(Md5::of(&format!("{purpose}/{name}")).0) as u64);
+    rng
+}
+
+impl Plan {
+    /// `run` sets this run's keys and content apart from those of any other.
+    pub fn new(scenario: &Scenario, run: u32) -> Self {
+        let mut plan = Self {
+            group: format!("confstorm-{run:08x}"),
+            keys: Vec::new(),
+            sets: BTreeMap::new(),
+            members: Vec::new(),
+            subscriptions: Vec::new(),
+        };
+        for (number, (name, set)) in scenario.configs.iter().enumerate() {
+            let template =
+                Arc::new(Template::new(run, set.size.0 as usize, &mut rng(scenario.seed, "configs", name)));
+            plan.sets.insert(name.clone(), plan.key_count()..plan.key_count() + set.count);
+            for index in 0..set.count {
+                let key = ConfigKey::new(&format!("set{number}-{index}.properties"), &plan.group, "");
+                plan.keys.push((key.expect("the names are made of legal characters"), template.clone()));
+            }
+        }
+        for (name, fleet) in &scenario.clients {
+            plan.add_fleet(fleet, &mut rng(scenario.seed, "clients", name));
+        }
+        plan
+    }
+
+    fn add_fleet(&mut self, fleet: &Fleet, rng: &mut ChaCha8Rng) {
+        let mut profile = match fleet.sdk {
+            Sdk::Java => Profile::java(),
+        };
+        profile.health_period = fleet.health_check.map_or(profile.health_period, |period| period.0);
+        profile.resync = fleet.resync.map_or(profile.resync, |period| period.0);
+        let profile = Arc::new(profile);
+        let rate = fleet
+            .connect_rate
+            .unwrap_or(CONNECTS_PER_SECOND.max(f64::from(fleet.count) / LONGEST_CONNECT_SECONDS));
+        let set = self.set(&fleet.configs);
+        for index in 0..fleet.count {
+            let first = self.subscriptions.len() as u32;
+            let picks = rand::seq::index::sample(rng, set.len(), fleet.listens as usize);
+            self.subscriptions.extend(picks.iter().map(|pick| set.start + pick as u32));
+            self.members.push(Member {
+                profile: profile.clone(),
+                drop_acks: fleet.drop_acks,
+                starts_after: Duration::from_secs_f64(f64::from(index) / rate),
+                subscriptions: first..first + fleet.listens,
+                seed: rng.random(),
+            });
+        }
+    }
+
+    pub fn key_count(&self) -> u32 {
+        self.keys.len() as u32
+    }
+
+    pub fn set(&self, name: &str) -> Range<u32> {
+        self.sets[name].clone()
+    }
+
+    pub fn largest_config(&self) -> usize {
+        self.sets.values().map(|set| self.keys[set.start as usize].1.size()).max().unwrap_or(0)
+    }
+
+    pub fn wire_key(&self, key: u32) -> WireKey {
+        self.keys[key as usize].0.clone().into()
+    }
+
+    /// The keys of a client's slots.
+    pub fn watched_by(&self, member: &Member) -> Vec<WireKey> {
+        member.subscriptions.clone().map(|index| self.wire_key(self.subscriptions[index as usize])).collect()
+    }
+
+    pub fn publish(&self, key: u32, sequence: u32) -> Request {
+        let text = self.keys[key as usize].1.text(key, sequence);
+        let details = Details { content_type: Some("properties".into()), ..Details::default() };
+        let publication = Publication::new(self.wire_key(key), &text, None, details);
+        Request::Publish(Box::new(publication.expect("the scenario's check bounds the size")))
+    }
+
+    pub fn query(&self, key: u32) -> Request {
+        Request::Query { key: self.wire_key(key), notified: false }
+    }
+
+    pub fn identify(&self, key: u32, document: Option<&Document>) -> Seen {
+        self.keys[key as usize].1.identify(key, document.map(|document| document.content.text()))
+    }
+}

@@ -1,0 +1,6 @@
+//! Renderings of a result.
+
+mod screen;
+pub mod words;
+
+pub use screen::Screen;

@@ -1,0 +1,155 @@
+//! `result.json`. Every report is rendered from it, and its doc comments are its published schema.
+//!
+//! What was not measured is null, never 0.
+
+mod cost;
+mod load;
+mod metrics;
+mod stages;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use cost::{Cost, Generator, Machine, NetOfLag, Server};
+pub use load::{Calls, Causes, Checks, Clients, Latency, Percentile, Phases, Publishes, Push};
+pub use metrics::{metric_paths, schema};
+pub use stages::{Merge, MergeStage, Retry, RetryStage, Stages, add_server_counts};
+
+use crate::ledger::Accounts;
+use crate::report::words::decimal;
+use crate::scenario::Scenario;
+
+/// Grows when a field is removed or changes its meaning.
+pub const SCHEMA_VERSION: u32 = 1;
+
+/// The result of one confstorm run. The measured sections are null if the run could not be completed.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct RunResult {
+    pub schema_version: u32,
+    pub verdict: Verdict,
+    /// Why the verdict is what it is, in words.
+    pub reasons: Vec<String>,
+    /// What a reader should know, though it did not decide the verdict.
+    pub warnings: Vec<String>,
+    pub thresholds: Vec<ThresholdOutcome>,
+    pub mode: Mode,
+    pub seed: u64,
+    /// The built-in scenario's name, or the scenario file.
+    pub name: String,
+    /// The version of confstorm that generated the load.
+    pub version: String,
+    /// In RFC 3339 form, UTC.
+    pub started_at: String,
+    /// The group that held the run's keys.
+    pub group: String,
+    pub publish: Option<Publishes>,
+    pub read: Option<Calls>,
+    pub push: Option<Push>,
+    pub merge: Option<Merge>,
+    pub retry: Option<Retry>,
+    pub checks: Option<Checks>,
+    pub clients: Option<Clients>,
+    pub server: Option<Server>,
+    pub generator: Option<Generator>,
+    /// Null in a live run.
+    pub trace_hash: Option<String>,
+    pub machine: Machine,
+    /// The scenario with its overrides and defaults.
+    pub scenario: Scenario,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Pass,
+    /// The server broke a check or missed a threshold.
+    Fail,
+    /// The evidence does not settle a comparison. A single run never has this verdict.
+    Inconclusive,
+    /// The generator could have caused the miss, so the run says nothing about the server.
+    Invalid,
+    /// The run could not be completed.
+    Error,
+}
+
+impl Verdict {
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Pass => 0,
+            Self::Fail => 1,
+            Self::Inconclusive => 3,
+            Self::Invalid => 4,
+            Self::Error => 5,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Measured over real sockets.
+    Live,
+    /// Predicted in virtual time.
+    Sim,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ThresholdOutcome {
+    pub path: String,
+    pub condition: String,
+    /// Null if there were no samples.
+    pub value: Option<f64>,
+    /// `pass`, `fail` or `invalid`.
+    pub verdict: Verdict,
+}
+
+impl RunResult {
+    /// A live run that has measured nothing yet.
+    pub fn begin(name: &str, scenario: &Scenario, group: &str, started_at: String, machine: Machine) -> Self {
+        Self {
+            schema_version: SCHEMA_VERSION,
+            verdict: Verdict::Error,
+            reasons: Vec::new(),
+            warnings: Vec::new(),
+            thresholds: Vec::new(),
+            mode: Mode::Live,
+            seed: scenario.seed,
+            name: name.to_owned(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            started_at,
+            group: group.to_owned(),
+            publish: None,
+            read: None,
+            push: None,
+            merge: None,
+            retry: None,
+            checks: None,
+            clients: None,
+            server: None,
+            generator: None,
+            trace_hash: None,
+            machine,
+            scenario: scenario.clone(),
+        }
+    }
+
+    /// Adds what the clients saw.
+    pub fn enter(&mut self, accounts: Accounts) {
+        // Half as slow again, by more than timer noise.
+        if let Some((first, last)) = accounts.trend_ms.filter(|(first, last)| *first > 1.5 * last + 5.0) {
+            let (first, last) = (decimal(first), decimal(last));
+            self.warnings.push(format!(
+                "latency was still falling ({first} ms to the last client in the first third, {last} ms in the last): unless the load fell too, use a longer warmup"
+            ));
+        }
+        let Accounts { publish, read, push, merge, retry, checks, clients, .. } = accounts;
+        (self.publish, self.read, self.push) = (Some(publish), Some(read), Some(push));
+        (self.merge, self.retry) = (Some(merge), Some(retry));
+        (self.checks, self.clients) = (Some(checks), Some(clients));
+    }
+}
+
+/// To a thousandth, or `None` if there is nothing to divide by.
+pub fn ratio(amount: f64, per: f64) -> Option<f64> {
+    (per > 0.0).then(|| (amount / per * 1e3).round() / 1e3)
+}

@@ -1,0 +1,261 @@
+//! The unary calls that a client makes.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::json::{Empty, Keyed, Requested, Text, as_str, text, unless_blank};
+use crate::{Details, Header, HeldMd5, InvalidParam, Malformed, Md5, Payload, Publication, WireKey};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Request {
+    ServerCheck,
+    HealthCheck,
+    /// `notified` says that a change, not the application, asked. Nacos only logs it.
+    Query {
+        key: WireKey,
+        notified: bool,
+    },
+    Publish(Box<Publication>),
+    Remove(WireKey),
+    Listen(Vec<ListenEntry>),
+    Unlisten(Vec<ListenEntry>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ListenEntry {
+    pub key: WireKey,
+    pub held: HeldMd5,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RequestKind {
+    ServerCheck,
+    HealthCheck,
+    Query,
+    Publish,
+    Remove,
+    Listen,
+}
+
+/// Why a payload is no [`Request`]. The protocol answers each case in its own way.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum BadRequest {
+    UnknownType(String),
+    Unparseable(Malformed),
+    Invalid(RequestKind, InvalidParam),
+}
+
+impl RequestKind {
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Listen, Self::Query, Self::HealthCheck, Self::Publish, Self::Remove, Self::ServerCheck];
+
+    /// The type names of the request and of its response.
+    pub(crate) fn type_names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::ServerCheck => ("ServerCheckRequest", "ServerCheckResponse"),
+            Self::HealthCheck => ("HealthCheckRequest", "HealthCheckResponse"),
+            Self::Query => ("ConfigQueryRequest", "ConfigQueryResponse"),
+            Self::Publish => ("ConfigPublishRequest", "ConfigPublishResponse"),
+            Self::Remove => ("ConfigRemoveRequest", "ConfigRemoveResponse"),
+            Self::Listen => ("ConfigBatchListenRequest", "ConfigChangeBatchListenResponse"),
+        }
+    }
+}
+
+impl Request {
+    pub fn kind(&self) -> RequestKind {
+        match self {
+            Self::ServerCheck => RequestKind::ServerCheck,
+            Self::HealthCheck => RequestKind::HealthCheck,
+            Self::Query { .. } => RequestKind::Query,
+            Self::Publish(_) => RequestKind::Publish,
+            Self::Remove(_) => RequestKind::Remove,
+            Self::Listen(_) | Self::Unlisten(_) => RequestKind::Listen,
+        }
+    }
+
+    pub fn decode(payload: &Payload) -> Result<Self, BadRequest> {
+        let name = payload.type_name();
+        let Some(kind) = RequestKind::ALL.into_iter().find(|kind| kind.type_names().0 == name) else {
+            return Err(BadRequest::UnknownType(name.chars().take(64).collect()));
+        };
+        let checked = match kind {
+            RequestKind::ServerCheck => Ok(Ok(Self::ServerCheck)),
+            RequestKind::HealthCheck => payload.parse().map(|Empty {}| Ok(Self::HealthCheck)),
+            RequestKind::Query => payload.parse().map(|body: Keyed| {
+                Ok(Self::Query { key: formal_key(&body)?, notified: body.notify.unwrap_or(false) })
+            }),
+            RequestKind::Publish => payload.parse().map(PublishBody::check),
+            RequestKind::Remove => payload.parse().map(|body: Keyed| formal_key(&body).map(Self::Remove)),
+            RequestKind::Listen => payload.parse().map(ListenBody::check),
+        };
+        checked.map_err(BadRequest::Unparseable)?.map_err(|fault| BadRequest::Invalid(kind, fault))
+    }
+
+    /// The request as the Java SDK writes it.
+    pub fn encode(&self, envelope: &Envelope) -> Payload {
+        let name = self.kind().type_names().0;
+        let mut payload = match self {
+            Self::ServerCheck | Self::HealthCheck => {
+                Payload::encode_json(name, &Requested::internal(Empty {}))
+            }
+            Self::Query { key, notified } => Payload::encode_json(
+                name,
+                &Requested::config(Keyed { notify: Some(*notified), ..Keyed::of(key) }),
+            ),
+            Self::Publish(publication) => {
+                Payload::encode_json(name, &Requested::config(PublishBody::of(publication)))
+            }
+            Self::Remove(key) => Payload::encode_json(name, &Requested::config(Keyed::of(key))),
+            Self::Listen(entries) | Self::Unlisten(entries) => {
+                let body = ListenBody::of(entries, matches!(self, Self::Listen(_)));
+                Payload::encode_json(name, &Requested::config(body))
+            }
+        };
+        let metadata = payload.metadata.get_or_insert_default();
+        metadata.client_ip = envelope.client_ip.clone();
+        if !matches!(self, Self::ServerCheck | Self::HealthCheck) {
+            let notify = match self {
+                Self::Query { notified, .. } => {
+                    Some(header("notify", if *notified { "true" } else { "false" }))
+                }
+                _ => None,
+            };
+            metadata.headers = envelope.headers.iter().cloned().chain(notify).collect();
+        }
+        payload
+    }
+}
+
+/// What a client adds to its requests.
+#[derive(Debug, Clone)]
+pub struct Envelope {
+    client_ip: Bytes,
+    headers: [Header; 5],
+}
+
+impl Envelope {
+    /// The Java SDK's headers. No server needs them, but every server has to read them.
+    pub fn java(client_ip: &str, app_name: &str, epoch_ms: u128) -> Self {
+        let stamp = epoch_ms.to_string();
+        let headers = [
+            header("Client-AppName", app_name.to_owned()),
+            header("Client-RequestToken", Md5::of(&stamp).to_string()),
+            header("Client-RequestTS", stamp),
+            header("exConfigInfo", "true"),
+            header("charset", "UTF-8"),
+        ];
+        Self { client_ip: client_ip.to_owned().into(), headers }
+    }
+}
+
+fn header(name: &'static str, value: impl Into<Bytes>) -> Header {
+    Header { name: name.into(), value: value.into() }
+}
+
+/// Serving a tag or beta request as a formal one would reach every client, so it is refused.
+fn refuse_variant(field: &str, value: &Option<Text>) -> Result<(), InvalidParam> {
+    match unless_blank(value) {
+        Some(_) => {
+            Err(InvalidParam(format!("{field} is not supported: this server holds formal configs only")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn formal_key(body: &Keyed) -> Result<WireKey, InvalidParam> {
+    refuse_variant("tag", &body.tag)?;
+    body.key()
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ListenBody<'a> {
+    listen: Option<bool>,
+    #[serde(borrow)]
+    config_listen_contexts: Option<Vec<Keyed<'a>>>,
+}
+
+impl<'a> ListenBody<'a> {
+    fn of(entries: &'a [ListenEntry], listen: bool) -> Self {
+        let context =
+            |entry: &'a ListenEntry| Keyed { md5: text(entry.held.text()), ..Keyed::of(&entry.key) };
+        Self { listen: Some(listen), config_listen_contexts: Some(entries.iter().map(context).collect()) }
+    }
+
+    fn check(self) -> Result<Request, InvalidParam> {
+        let entry = |context: &Keyed| {
+            Ok(ListenEntry { key: context.key()?, held: HeldMd5::parse(as_str(&context.md5)) })
+        };
+        let entries = self.config_listen_contexts.iter().flatten().map(entry).collect::<Result<_, _>>()?;
+        Ok(if self.listen.unwrap_or(true) { Request::Listen(entries) } else { Request::Unlisten(entries) })
+    }
+}
+
+// No `flatten` of `Keyed` here: it would buffer the content a second time.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PublishBody<'a> {
+    #[serde(borrow)]
+    data_id: Option<Text<'a>>,
+    #[serde(borrow)]
+    group: Option<Text<'a>>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    tenant: Option<Text<'a>>,
+    #[serde(borrow)]
+    content: Option<Text<'a>>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    cas_md5: Option<Text<'a>>,
+    #[serde(borrow)]
+    addition_map: Option<std::collections::BTreeMap<&'a str, Option<Text<'a>>>>,
+}
+
+impl<'a> PublishBody<'a> {
+    fn of(publication: &'a Publication) -> Self {
+        let Keyed { data_id, group, tenant, .. } = Keyed::of(&publication.key);
+        let details = &publication.details;
+        let additions = [
+            ("type", details.content_type.as_deref().or(Some("text"))),
+            ("encryptedDataKey", details.data_key.as_deref().or(Some(""))),
+            ("appName", details.app_name.as_deref()),
+            ("src_user", details.user.as_deref()),
+            ("config_tags", details.labels.as_deref()),
+            ("desc", details.description.as_deref()),
+            ("use", details.usage.as_deref()),
+            ("effect", details.effect.as_deref()),
+            ("schema", details.schema.as_deref()),
+        ];
+        let addition_map = additions.into_iter().filter_map(|(name, value)| Some((name, text(value?))));
+        Self {
+            data_id,
+            group,
+            tenant,
+            content: text(publication.content.text()),
+            cas_md5: publication.cas.and_then(|md5| text(md5.text())),
+            addition_map: Some(addition_map.collect()),
+        }
+    }
+
+    fn check(self) -> Result<Request, InvalidParam> {
+        let key = WireKey::parse(as_str(&self.data_id), as_str(&self.group), as_str(&self.tenant))?;
+        let additions = self.addition_map.unwrap_or_default();
+        let addition = |name| additions.get(name).unwrap_or(&None);
+        refuse_variant("tag", addition("tag"))?;
+        refuse_variant("betaIps", addition("betaIps"))?;
+        let detail = |name| unless_blank(addition(name)).map(Box::from);
+        let details = Details {
+            content_type: detail("type"),
+            data_key: detail("encryptedDataKey"),
+            app_name: detail("appName"),
+            user: detail("src_user"),
+            labels: detail("config_tags"),
+            description: detail("desc"),
+            usage: detail("use"),
+            effect: detail("effect"),
+            schema: detail("schema"),
+        };
+        let cas = unless_blank(&self.cas_md5).map(|md5| HeldMd5::parse(Some(md5)));
+        let publication = Publication::new(key, as_str(&self.content).unwrap_or(""), cas, details)?;
+        Ok(Request::Publish(Box::new(publication)))
+    }
+}

@@ -1,0 +1,18 @@
+//! The config server's logic, without IO: events and the time go in, actions and a deadline come out.
+//!
+//! Time is a `Duration` since any fixed origin. No output depends on the order of a hash map, so the
+//! same inputs always give the same outputs.
+
+mod node;
+mod policy;
+mod session;
+mod table;
+mod tasks;
+mod write;
+
+pub use node::{Batch, Fanout, Node};
+pub use policy::{NotifyPolicy, PushPolicy, SessionPolicy};
+pub use session::{Eviction, Reply, Session, SessionRules};
+pub use table::{SessionId, Table};
+pub use tasks::{Attempt, Backoff, Merge, Tasks, Ticket};
+pub use write::{Action, Change, Commit, Config, Revision, Write, WriteError};

@@ -1,0 +1,153 @@
+//! The one owner of a server's write path: it groups writes into commits, applies them to the table
+//! and decides when listeners are told.
+//!
+//! A caller is answered only after its write is in the store and in the table. A caller that has gone
+//! away changes nothing: its write is applied and announced all the same.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use confstorm_proto::{ConfigKey, StageCounters};
+
+use crate::{
+    Change, Commit, Config, NotifyPolicy, Revision, SessionId, Table, Tasks, Ticket, Write, WriteError,
+};
+
+/// The most that waiting writes may weigh: about 130,000 of 1 KiB, or 25 of the largest. Past it, a
+/// write is refused at once.
+const QUEUE_BYTES: usize = 256 * 1024 * 1024;
+/// A commit stops growing here, where writing it takes several times as long as syncing it.
+const BATCH_BYTES: usize = 4 * 1024 * 1024;
+
+/// `C` is whatever the driver needs to answer a caller.
+#[derive(Debug)]
+pub struct Node<C> {
+    policy: NotifyPolicy,
+    applied: Revision,
+    queue: VecDeque<(C, Write)>,
+    queued_bytes: usize,
+    /// The callers of the batch that the store is working on.
+    committing: Vec<C>,
+    commits: u64,
+    notify: Tasks<ConfigKey>,
+}
+
+/// Writes to store in one transaction, with [`Commit::plan`].
+#[derive(Debug)]
+pub struct Batch {
+    /// The store must return all that it has above this.
+    pub applied: Revision,
+    pub writes: Vec<Write>,
+}
+
+/// Sessions to tell that a key changed. Further changes merge until [`Node::fanout_done`].
+#[derive(Debug, PartialEq, Eq)]
+pub struct Fanout {
+    pub ticket: Ticket,
+    pub key: ConfigKey,
+    pub sessions: Vec<SessionId>,
+}
+
+impl<C> Node<C> {
+    /// Fills `table` with what the store holds at `head`.
+    pub fn new(policy: NotifyPolicy, table: &Table, head: Revision, stored: Vec<Change>) -> Self {
+        for change in stored {
+            table.install(&change.key, change.config);
+        }
+        Self {
+            policy,
+            applied: head,
+            queue: VecDeque::new(),
+            queued_bytes: 0,
+            committing: Vec::new(),
+            commits: 0,
+            notify: Tasks::default(),
+        }
+    }
+
+    /// Queues a write for the next commit, or refuses it.
+    pub fn submit(&mut self, caller: C, write: Write) -> Result<(), WriteError> {
+        if self.queued_bytes + write.weight() > QUEUE_BYTES {
+            return Err(WriteError::Overloaded);
+        }
+        self.queued_bytes += write.weight();
+        self.queue.push_back((caller, write));
+        Ok(())
+    }
+
+    /// The writes that arrived during the last commit, unless that one is still open.
+    pub fn next_batch(&mut self) -> Option<Batch> {
+        if !self.committing.is_empty() {
+            return None;
+        }
+        let (mut writes, mut bytes) = (Vec::new(), 0);
+        while bytes < BATCH_BYTES
+            && let Some((caller, write)) = self.queue.pop_front()
+        {
+            bytes += write.weight();
+            self.committing.push(caller);
+            writes.push(write);
+        }
+        self.queued_bytes -= bytes;
+        (!writes.is_empty()).then_some(Batch { applied: self.applied, writes })
+    }
+
+    /// Applies the open batch's result, and returns each caller's answer.
+    pub fn committed(
+        &mut self,
+        now: Duration,
+        table: &Table,
+        result: Result<Commit, WriteError>,
+    ) -> Vec<(C, Result<(), WriteError>)> {
+        let callers = std::mem::take(&mut self.committing).into_iter();
+        let commit = match result {
+            Ok(commit) => commit,
+            Err(error) => return callers.map(|caller| (caller, Err(error.clone()))).collect(),
+        };
+        assert_eq!(callers.len(), commit.outcomes.len(), "a commit has one outcome for each write");
+        self.commits += 1;
+        commit.missed.into_iter().for_each(|change| self.apply(now, table, change));
+        let outcomes = commit.outcomes.into_iter();
+        let answers = outcomes
+            .map(|outcome| outcome.map(|change| change.into_iter().for_each(|c| self.apply(now, table, c))));
+        callers.zip(answers).collect()
+    }
+
+    fn apply(&mut self, now: Duration, table: &Table, change: Change) {
+        assert!(change.revision > self.applied, "revisions only grow");
+        self.applied = change.revision;
+        let md5 = |config: Option<&Config>| config.map(|config| config.document.content.md5());
+        let new = md5(change.config.as_deref());
+        // Compared now and never again: after A, B, A some client may hold B.
+        if md5(table.install(&change.key, change.config).as_deref()) != new {
+            self.notify.submit(now, self.policy.due(now), change.key, ());
+        }
+    }
+
+    pub fn next_fanout(&mut self, now: Duration, table: &Table) -> Option<Fanout> {
+        self.notify.advance(now);
+        let attempt = self.notify.start(None)?;
+        Some(Fanout { ticket: attempt.ticket, sessions: table.listeners(&attempt.key), key: attempt.key })
+    }
+
+    pub fn fanout_done(&mut self, now: Duration, ticket: Ticket) {
+        self.notify.succeed(now, ticket);
+    }
+
+    /// When [`Self::next_fanout`] next has work that no call announces.
+    pub fn deadline(&self) -> Option<Duration> {
+        self.notify.deadline()
+    }
+
+    pub fn applied(&self) -> Revision {
+        self.applied
+    }
+
+    pub fn commits(&self) -> u64 {
+        self.commits
+    }
+
+    pub fn notify_counters(&self) -> StageCounters {
+        self.notify.counters()
+    }
+}

@@ -1,0 +1,81 @@
+//! The timings and limits that an operator can set. The defaults for pushes and probes are Nacos's.
+
+use std::time::Duration;
+
+use confstorm_document::Span;
+use serde::Deserialize;
+
+use crate::Backoff;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NotifyPolicy {
+    /// Changes wait for the next multiple of this. Zero notifies at once.
+    pub window: Span,
+}
+
+impl NotifyPolicy {
+    pub(crate) fn due(&self, now: Duration) -> Duration {
+        match self.window.0.as_nanos() {
+            0 => now,
+            window => Duration::from_nanos_u128(now.as_nanos().next_multiple_of(window)),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PushPolicy {
+    /// Whether changes to a key that is already being pushed to a client share one notification.
+    pub merge: bool,
+    /// How long a client has to acknowledge.
+    pub timeout: Span,
+    /// After the nth failed try, the next waits n times this.
+    pub backoff: Span,
+    /// After this many failed tries in a row, the connection is closed.
+    pub max_tries: u32,
+    /// Without merging, the most notifications queued for one client. Past it, they merge after all.
+    pub max_unmerged: u64,
+}
+
+impl Default for PushPolicy {
+    fn default() -> Self {
+        Self {
+            merge: true,
+            timeout: Span::secs(3),
+            backoff: Span::secs(2),
+            max_tries: 50,
+            max_unmerged: 10_000,
+        }
+    }
+}
+
+impl Backoff for PushPolicy {
+    fn after(&self, failures: u32) -> Option<Duration> {
+        (failures < self.max_tries).then(|| self.backoff.0 * failures)
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SessionPolicy {
+    /// A client that is silent for this long is probed.
+    pub idle: Span,
+    /// How long it has to answer.
+    pub probe_timeout: Span,
+    /// A client that takes nothing from its stream for this long is closed.
+    pub blocked: Span,
+    /// The most keys that one connection may listen to. SDKs open another connection at 3,000.
+    pub max_listens: usize,
+}
+
+impl Default for SessionPolicy {
+    fn default() -> Self {
+        Self {
+            idle: Span::secs(20),
+            probe_timeout: Span::secs(5),
+            blocked: Span::secs(300),
+            max_listens: 100_000,
+        }
+    }
+}

@@ -1,0 +1,295 @@
+//! One client connection: its registration, its listens, its pushes and its liveness.
+//!
+//! The driver takes messages with [`Session::next_message`] only while the stream has room. A client
+//! that does not read therefore costs one waiting task for each key, however often the keys change.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use confstorm_proto::{
+    BadRequest, ConfigKey, ErrorCode, ListenEntry, Request, RequestId, RequestKind, Response, ServerMessage,
+    Setup, Spelling, StageCounters, WireKey,
+};
+use foldhash::HashMap;
+
+use crate::{Action, PushPolicy, SessionId, SessionPolicy, Table, Tasks, Ticket, Write};
+
+/// What all of a server's sessions share.
+#[derive(Debug, Default)]
+pub struct SessionRules {
+    pub push: PushPolicy,
+    pub session: SessionPolicy,
+}
+
+#[derive(Debug)]
+pub struct Session {
+    id: SessionId,
+    connection_id: Box<str>,
+    rules: Arc<SessionRules>,
+    /// The client's address, once it has registered.
+    client_ip: Option<Box<str>>,
+    keys: HashMap<ConfigKey, Spellings>,
+    pushes: Tasks<PushKey>,
+    owes_setup_ack: bool,
+    last_heard: Duration,
+    probe: Option<Probe>,
+    /// Since when a push has been ready and the stream has taken none.
+    blocked_since: Option<Duration>,
+    eviction: Option<Eviction>,
+}
+
+/// What a request needs next.
+#[derive(Debug, PartialEq)]
+pub enum Reply {
+    Now(Response),
+    /// Give it to the node, and answer with its [`Write::responder`].
+    AfterWrite(Write),
+}
+
+/// Why the server closes a connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Eviction {
+    Silent,
+    NotReading,
+    PushesUnanswered,
+}
+
+/// The ways in which this client listens to one key. Only the default namespace has two.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+struct Spellings {
+    plain: bool,
+    public: bool,
+}
+
+impl Spellings {
+    fn of(&mut self, spelling: Spelling) -> &mut bool {
+        if spelling == Spelling::Public { &mut self.public } else { &mut self.plain }
+    }
+}
+
+/// Pushes merge when their `serial` is equal.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+struct PushKey {
+    key: WireKey,
+    serial: u64,
+}
+
+#[derive(Debug)]
+struct Probe {
+    expires: Duration,
+    sent: bool,
+}
+
+/// No push has this id, so an answer to a probe clears none.
+const PROBE_ID: RequestId = RequestId::Number(0);
+
+impl Session {
+    pub fn new(id: SessionId, connection_id: Box<str>, rules: Arc<SessionRules>, now: Duration) -> Self {
+        Self {
+            id,
+            connection_id,
+            rules,
+            client_ip: None,
+            keys: HashMap::default(),
+            pushes: Tasks::default(),
+            owes_setup_ack: false,
+            last_heard: now,
+            probe: None,
+            blocked_since: None,
+            eviction: None,
+        }
+    }
+
+    /// Handles a unary call. The checks run in Nacos's order.
+    pub fn request(&mut self, now: Duration, table: &Table, request: Result<Request, BadRequest>) -> Reply {
+        self.heard(now);
+        Reply::Now(match (request, &self.client_ip) {
+            (Ok(Request::ServerCheck), _) => {
+                Response::ServerCheck { connection_id: self.connection_id.clone(), acks_setup: true }
+            }
+            (Err(BadRequest::UnknownType(name)), _) => {
+                let message =
+                    format!("no handler for {name:?}: this server has configs and no service discovery");
+                Response::refused(None, ErrorCode::NO_HANDLER, message)
+            }
+            (_, None) => Response::refused(None, ErrorCode::UNREGISTERED, "Connection is unregistered."),
+            (Err(BadRequest::Unparseable(fault)), _) => {
+                Response::refused(None, ErrorCode::UNPARSEABLE, fault.0)
+            }
+            (Err(BadRequest::Invalid(kind, fault)), _) => {
+                Response::refused(Some(kind), ErrorCode::BAD_PARAM, fault.0)
+            }
+            (Ok(Request::HealthCheck), _) => Response::Healthy,
+            (Ok(Request::Query { key, .. }), _) => {
+                table.served(&key.key, Arc::clone).map_or(Response::NotFound, Response::Config)
+            }
+            (Ok(Request::Listen(entries)), _) => self.listen(table, entries),
+            (Ok(Request::Unlisten(entries)), _) => {
+                entries.iter().for_each(|entry| self.unlisten(table, &entry.key));
+                Response::Changed(Vec::new())
+            }
+            (Ok(Request::Publish(publication)), Some(ip)) => {
+                return Reply::AfterWrite(Write {
+                    action: Action::Publish(publication),
+                    source_ip: ip.clone(),
+                });
+            }
+            (Ok(Request::Remove(key)), Some(ip)) => {
+                return Reply::AfterWrite(Write { action: Action::Remove(key.key), source_ip: ip.clone() });
+            }
+        })
+    }
+
+    fn listen(&mut self, table: &Table, entries: Vec<ListenEntry>) -> Response {
+        let limit = self.rules.session.max_listens;
+        let new_keys = || entries.iter().filter(|entry| !self.keys.contains_key(&entry.key.key)).count();
+        if self.keys.len() + entries.len() > limit && self.keys.len() + new_keys() > limit {
+            let message = format!("a connection may listen to at most {limit} keys (session.max_listens)");
+            return Response::refused(Some(RequestKind::Listen), ErrorCode::BAD_PARAM, message);
+        }
+        let mut changed = Vec::new();
+        for ListenEntry { key, held } in entries {
+            // Register first and compare second, or a write between the two would be missed.
+            let spellings = match self.keys.get_mut(&key.key) {
+                Some(spellings) => spellings,
+                None => self.keys.entry(table.listen(&key.key, self.id)).or_default(),
+            };
+            *spellings.of(key.spelling) = true;
+            if !held.matches(table.served(&key.key, |document| document.content.md5())) {
+                changed.push(key);
+            }
+        }
+        Response::Changed(changed)
+    }
+
+    fn unlisten(&mut self, table: &Table, key: &WireKey) {
+        let Some(spellings) = self.keys.get_mut(&key.key) else { return };
+        *spellings.of(key.spelling) = false;
+        if *spellings == Spellings::default() {
+            self.keys.remove(&key.key);
+            table.unlisten(&key.key, self.id);
+        }
+    }
+
+    /// Returns whether this set-up registered the connection. An earlier one stays in force.
+    pub fn register(&mut self, now: Duration, setup: Setup) -> bool {
+        self.heard(now);
+        let first = self.client_ip.is_none();
+        if first {
+            self.client_ip = Some(setup.client_ip);
+            self.owes_setup_ack = setup.wants_ack;
+        }
+        first
+    }
+
+    pub fn is_registered(&self) -> bool {
+        self.client_ip.is_some()
+    }
+
+    /// The push stream or the socket has closed. A socket that lives on may register again.
+    pub fn unregister(&mut self, table: &Table) {
+        std::mem::take(&mut self.keys).keys().for_each(|key| table.unlisten(key, self.id));
+        self.pushes.clear();
+        (self.client_ip, self.owes_setup_ack, self.blocked_since) = (None, false, None);
+    }
+
+    /// The client answered one of the server's requests.
+    pub fn acknowledge(&mut self, now: Duration, id: &RequestId, ok: bool) {
+        self.heard(now);
+        let &RequestId::Number(ticket) = id else { return };
+        if ok {
+            self.pushes.succeed(now, Ticket(ticket));
+        } else if self.pushes.fail(now, Ticket(ticket), &self.rules.push) {
+            self.eviction = Some(Eviction::PushesUnanswered);
+        }
+        self.note_backlog(now);
+    }
+
+    /// A listened key changed. Returns whether [`Self::next_message`] has something.
+    pub fn changed(&mut self, now: Duration, key: &ConfigKey) -> bool {
+        let Some(mut spellings) = self.keys.get(key).copied() else { return false };
+        for spelling in [Spelling::Plain, Spelling::Public] {
+            if *spellings.of(spelling) {
+                let (policy, counters) = (&self.rules.push, self.pushes.counters());
+                let merges = policy.merge || counters.pending >= policy.max_unmerged;
+                let serial = if merges { 0 } else { counters.submitted + 1 };
+                self.pushes.submit(
+                    now,
+                    now,
+                    PushKey { key: WireKey { key: key.clone(), spelling }, serial },
+                    (),
+                );
+            }
+        }
+        self.note_backlog(now);
+        self.pushes.has_ready()
+    }
+
+    /// Whether [`Self::next_message`] may have something.
+    pub fn has_message(&self) -> bool {
+        self.owes_setup_ack || self.pushes.has_ready() || self.probe.as_ref().is_some_and(|probe| !probe.sent)
+    }
+
+    /// The next message for the push stream. A push's time-out starts here.
+    pub fn next_message(&mut self, now: Duration) -> Option<ServerMessage> {
+        if std::mem::take(&mut self.owes_setup_ack) {
+            return Some(ServerMessage::SetupAck);
+        }
+        if let Some(probe) = self.probe.as_mut().filter(|probe| !probe.sent) {
+            probe.sent = true;
+            return Some(ServerMessage::Probe { id: PROBE_ID });
+        }
+        while let Some(attempt) = self.pushes.start(Some(now + self.rules.push.timeout.0)) {
+            self.blocked_since = self.pushes.has_ready().then_some(now);
+            let key = attempt.key.key;
+            if self.keys.get_mut(&key.key).is_some_and(|spellings| *spellings.of(key.spelling)) {
+                return Some(ServerMessage::Notify { id: RequestId::Number(attempt.ticket.0), key });
+            }
+            self.pushes.discard(now, attempt.ticket);
+        }
+        None
+    }
+
+    /// Call at [`Self::deadline`]. Earlier calls do no harm.
+    pub fn tick(&mut self, now: Duration) {
+        let policy = &self.rules.session;
+        if self.pushes.expire(now, &self.rules.push) {
+            self.eviction = Some(Eviction::PushesUnanswered);
+        } else if self.blocked_since.is_some_and(|since| since + policy.blocked.0 <= now) {
+            self.eviction = Some(Eviction::NotReading);
+        } else if self.probe.as_ref().is_some_and(|probe| probe.expires <= now) {
+            self.eviction = Some(Eviction::Silent);
+        } else if self.probe.is_none() && self.last_heard + policy.idle.0 <= now {
+            self.probe = Some(Probe { expires: now + policy.probe_timeout.0, sent: false });
+        }
+        self.pushes.advance(now);
+        self.note_backlog(now);
+    }
+
+    pub fn deadline(&self) -> Duration {
+        let policy = &self.rules.session;
+        let liveness = self.probe.as_ref().map_or(self.last_heard + policy.idle.0, |probe| probe.expires);
+        let blocked = self.blocked_since.map(|since| since + policy.blocked.0);
+        self.pushes.deadline().into_iter().chain(blocked).fold(liveness, Duration::min)
+    }
+
+    /// Once this is set, the driver must close the connection.
+    pub fn eviction(&self) -> Option<Eviction> {
+        self.eviction
+    }
+
+    pub fn push_counters(&self) -> StageCounters {
+        self.pushes.counters()
+    }
+
+    fn heard(&mut self, now: Duration) {
+        self.last_heard = now;
+        self.probe = None;
+    }
+
+    fn note_backlog(&mut self, now: Duration) {
+        if self.pushes.has_ready() {
+            self.blocked_since.get_or_insert(now);
+        }
+    }
+}

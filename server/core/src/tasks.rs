@@ -1,0 +1,243 @@
+//! The merging task queue that every stage runs on.
+//!
+//! - A key has at most one task running and one waiting, so memory follows keys, not arrivals.
+//! - A new task merges into the waiting one, and the earlier due time stays.
+//! - A failed task is retried after a back-off. If a newer one waits, the failed one merges into it and
+//!   there is no back-off.
+//! - An outcome counts only for the attempt whose ticket it carries.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::Hash;
+use std::time::Duration;
+
+use confstorm_proto::StageCounters;
+use foldhash::HashMap;
+
+/// How two tasks for one key become one.
+pub trait Merge: Clone {
+    fn absorb(&mut self, newer: Self);
+}
+
+/// For tasks that the key describes fully.
+impl Merge for () {
+    fn absorb(&mut self, (): Self) {}
+}
+
+pub trait Backoff {
+    /// The wait after this many failures in a row, or `None` to give up.
+    fn after(&self, failures: u32) -> Option<Duration>;
+}
+
+/// Names one attempt. Tickets are never 0, and never reused by a queue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub u64);
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Attempt<K, T> {
+    pub ticket: Ticket,
+    pub key: K,
+    pub task: T,
+}
+
+#[derive(Debug)]
+pub struct Tasks<K, T = ()> {
+    slots: HashMap<K, Slot<T>>,
+    /// Keys whose waiting task may start, oldest first.
+    ready: VecDeque<K>,
+    delayed: BTreeMap<DelayedAt, K>,
+    running: BTreeMap<Ticket, Running<K, T>>,
+    last_ticket: u64,
+    last_delay: u64,
+    counters: StageCounters,
+}
+
+/// A due time, and a serial number that keeps equal times in order of arrival.
+type DelayedAt = (Duration, u64);
+
+#[derive(Debug)]
+struct Slot<T> {
+    waiting: Option<(T, Place)>,
+    failures: u32,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Place {
+    Ready,
+    Delayed(DelayedAt),
+    /// Due at this time, once the key's running task has ended.
+    Behind(Duration),
+}
+
+#[derive(Debug)]
+struct Running<K, T> {
+    key: K,
+    task: T,
+    expires: Option<Duration>,
+}
+
+impl<K, T> Default for Tasks<K, T> {
+    fn default() -> Self {
+        Self {
+            slots: HashMap::default(),
+            ready: VecDeque::new(),
+            delayed: BTreeMap::new(),
+            running: BTreeMap::new(),
+            last_ticket: 0,
+            last_delay: 0,
+            counters: StageCounters::default(),
+        }
+    }
+}
+
+impl<K: Clone + Eq + Hash, T: Merge> Tasks<K, T> {
+    pub fn submit(&mut self, now: Duration, due: Duration, key: K, task: T) {
+        self.counters.submitted += 1;
+        let Some(slot) = self.slots.get_mut(&key) else {
+            self.counters.pending += 1;
+            return self.enqueue(now, due, key, task, 0);
+        };
+        let Some((waiting, place)) = &mut slot.waiting else {
+            self.counters.pending += 1;
+            slot.waiting = Some((task, Place::Behind(due)));
+            return;
+        };
+        self.counters.merged += 1;
+        waiting.absorb(task);
+        match place {
+            Place::Behind(earlier) => *earlier = due.min(*earlier),
+            Place::Delayed(at) if due < at.0 => {
+                self.delayed.remove(at);
+                let (task, failures) = (waiting.clone(), slot.failures);
+                self.enqueue(now, due, key, task, failures);
+            }
+            Place::Delayed(_) | Place::Ready => {}
+        }
+    }
+
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    /// Starts the task that has been ready longest. It fails by itself at `expires`, which must not
+    /// be earlier than that of any attempt before it.
+    pub fn start(&mut self, expires: Option<Duration>) -> Option<Attempt<K, T>> {
+        let key = self.ready.pop_front()?;
+        let slot = self.slots.get_mut(&key).expect("a ready key has a slot");
+        let (task, _) = slot.waiting.take().expect("a ready key has a waiting task");
+        self.counters.tries += 1;
+        self.counters.retries += u64::from(slot.failures > 0);
+        self.last_ticket += 1;
+        let ticket = Ticket(self.last_ticket);
+        self.running.insert(ticket, Running { key: key.clone(), task: task.clone(), expires });
+        Some(Attempt { ticket, key, task })
+    }
+
+    pub fn succeed(&mut self, now: Duration, ticket: Ticket) {
+        if let Some(running) = self.running.remove(&ticket) {
+            self.counters.executed += 1;
+            self.retire(now, running.key);
+        }
+    }
+
+    /// Ends an attempt that turned out not to be wanted.
+    pub fn discard(&mut self, now: Duration, ticket: Ticket) {
+        if let Some(running) = self.running.remove(&ticket) {
+            self.counters.dropped += 1;
+            self.retire(now, running.key);
+        }
+    }
+
+    /// Returns whether the key's tries ran out.
+    #[must_use]
+    pub fn fail(&mut self, now: Duration, ticket: Ticket, backoff: &impl Backoff) -> bool {
+        let Some(Running { key, mut task, .. }) = self.running.remove(&ticket) else { return false };
+        let slot = self.slots.get_mut(&key).expect("a running key has a slot");
+        let failures = slot.failures.saturating_add(1);
+        let Some(wait) = backoff.after(failures) else {
+            self.counters.given_up += 1;
+            self.counters.dropped += 1;
+            self.retire(now, key);
+            return true;
+        };
+        let due = if let Some((newer, Place::Behind(due))) = slot.waiting.take() {
+            self.counters.merged += 1;
+            self.counters.pending -= 1;
+            task.absorb(newer);
+            due
+        } else {
+            self.counters.backoff_ms += wait.as_millis() as u64;
+            now + wait
+        };
+        self.enqueue(now, due, key, task, failures);
+        false
+    }
+
+    /// Fails the attempts that have expired. Returns whether any key's tries ran out.
+    #[must_use]
+    pub fn expire(&mut self, now: Duration, backoff: &impl Backoff) -> bool {
+        let mut gave_up = false;
+        while let Some((&ticket, running)) = self.running.first_key_value()
+            && running.expires.is_some_and(|expires| expires <= now)
+        {
+            gave_up |= self.fail(now, ticket, backoff);
+        }
+        gave_up
+    }
+
+    /// Makes ready the tasks that have come due.
+    pub fn advance(&mut self, now: Duration) {
+        while let Some(entry) = self.delayed.first_entry()
+            && entry.key().0 <= now
+        {
+            let key = entry.remove();
+            if let Some(Slot { waiting: Some((_, place)), .. }) = self.slots.get_mut(&key) {
+                *place = Place::Ready;
+            }
+            self.ready.push_back(key);
+        }
+    }
+
+    /// When [`Self::expire`] or [`Self::advance`] next has work.
+    pub fn deadline(&self) -> Option<Duration> {
+        let expiry = self.running.first_key_value().and_then(|(_, running)| running.expires);
+        let due = self.delayed.first_key_value().map(|(at, _)| at.0);
+        expiry.into_iter().chain(due).min()
+    }
+
+    /// Drops every task, and frees the memory.
+    pub fn clear(&mut self) {
+        let mut counters = self.counters;
+        counters.dropped += std::mem::take(&mut counters.pending);
+        *self = Self { counters, last_ticket: self.last_ticket, ..Self::default() };
+    }
+
+    pub fn counters(&self) -> StageCounters {
+        self.counters
+    }
+
+    fn enqueue(&mut self, now: Duration, due: Duration, key: K, task: T, failures: u32) {
+        let place = if due <= now {
+            self.ready.push_back(key.clone());
+            Place::Ready
+        } else {
+            self.last_delay += 1;
+            self.delayed.insert((due, self.last_delay), key.clone());
+            Place::Delayed((due, self.last_delay))
+        };
+        self.slots.insert(key, Slot { waiting: Some((task, place)), failures });
+    }
+
+    /// The key's running task is over: let the one behind it go.
+    fn retire(&mut self, now: Duration, key: K) {
+        self.counters.pending -= 1;
+        if let Entry::Occupied(slot) = self.slots.entry(key)
+            && let (key, Slot { waiting: Some((task, Place::Behind(due))), .. }) = slot.remove_entry()
+        {
+            self.enqueue(now, due, key, task, 0);
+        } else if self.slots.is_empty() {
+            // Each client has a queue, and nearly all of them are idle.
+            self.clear();
+        }
+    }
+}

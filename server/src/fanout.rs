@@ -1,0 +1,44 @@
+//! Carries out the node's `notify` tasks: marks a changed key on each of its listeners.
+
+use std::sync::Arc;
+
+use confstorm_core::Fanout;
+use confstorm_wire::Alarm;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use crate::state::State;
+
+/// Sessions woken before the runtime gets a turn. Waking a whole fleet at once would put every other
+/// client's request behind all of its pushes.
+const SESSIONS_PER_TURN: usize = 64;
+
+pub async fn run(state: Arc<State>) {
+    let mut alarm = Alarm::new(state.clock);
+    // At most one for each key.
+    let mut running = FuturesUnordered::new();
+    loop {
+        let deadline = {
+            let (now, mut node) = (state.clock.now(), state.writes.node());
+            while let Some(fanout) = node.next_fanout(now, &state.table) {
+                running.push(carry_out(&state, fanout));
+            }
+            node.deadline()
+        };
+        tokio::select! {
+            () = state.writes.applied.notified() => {}
+            () = std::future::poll_fn(|cx| alarm.poll(cx, deadline)) => {}
+            Some(()) = running.next() => {}
+        }
+    }
+}
+
+async fn carry_out(state: &State, fanout: Fanout) {
+    for (turn, sessions) in fanout.sessions.chunks(SESSIONS_PER_TURN).enumerate() {
+        if turn > 0 {
+            tokio::task::yield_now().await;
+        }
+        state.sessions.tell_changed(state.clock.now(), &fanout.key, sessions);
+    }
+    state.writes.node().fanout_done(state.clock.now(), fanout.ticket);
+}

@@ -1,0 +1,76 @@
+//! The config server: sockets, threads and storage around `confstorm-core`.
+
+mod fanout;
+mod grpc;
+mod http;
+mod listeners;
+mod sessions;
+mod settings;
+mod state;
+mod store;
+mod writer;
+
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+
+pub use listeners::Listeners;
+pub use settings::Settings;
+pub use store::StoreError;
+
+use state::State;
+use store::SqliteStore;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServerError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("a part of the server stopped: {0}")]
+    Crashed(#[from] tokio::task::JoinError),
+}
+
+/// A server whose configs are loaded, and that does not yet answer.
+pub struct Server {
+    state: Arc<State>,
+    store: SqliteStore,
+}
+
+impl Server {
+    /// Opens the data directory, or makes it, and reads every config.
+    pub fn open(settings: &Settings) -> Result<Self, ServerError> {
+        let mut store = SqliteStore::open(&settings.data_dir)?;
+        let (head, stored) = store.load()?;
+        Ok(Self { state: Arc::new(State::new(settings, head, stored)), store })
+    }
+
+    /// Serves until `shutdown`, then answers the calls that it has accepted and closes the database.
+    pub async fn serve(
+        self,
+        listeners: Listeners,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), ServerError> {
+        let Self { state, store } = self;
+        let mut doors = JoinSet::new();
+        doors.spawn(grpc::serve(listeners.grpc, state.clone()));
+        doors.spawn(http::serve(listeners.http, state.clone()));
+        let mut fanout = tokio::spawn(fanout::run(state.clone()));
+        let writer_state = state.clone();
+        let mut writer = tokio::task::spawn_blocking(move || writer::run(&writer_state, store));
+
+        // A server that has lost a part must not go on looking healthy.
+        let crash = tokio::select! {
+            () = shutdown => None,
+            Some(Err(error)) = doors.join_next() => Some(error),
+            Err(error) = &mut fanout => Some(error),
+            Err(error) = &mut writer => Some(error),
+        };
+        state.stop();
+        while doors.join_next().await.is_some() {}
+        state.writes.close();
+        fanout.abort();
+        match crash {
+            Some(error) => Err(error.into()),
+            None => Ok(writer.await?),
+        }
+    }
+}

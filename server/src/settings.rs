@@ -1,0 +1,82 @@
+//! Everything that an operator can set. `docs/server.md` lists it.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+
+use confstorm_core::{NotifyPolicy, PushPolicy, SessionPolicy};
+use confstorm_document::Problem;
+use confstorm_proto::GRPC_PORT_OFFSET;
+use serde::Deserialize;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub bind: IpAddr,
+    /// The HTTP port. gRPC is 1000 above it; 0 finds a free pair.
+    pub port: u16,
+    pub data_dir: PathBuf,
+    pub auth: AuthSettings,
+    pub notify: NotifyPolicy,
+    pub push: PushPolicy,
+    pub session: SessionPolicy,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AuthSettings {
+    /// Unless written out, auth is needed on any address but loopback.
+    pub enabled: Option<bool>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            bind: Ipv4Addr::LOCALHOST.into(),
+            port: 8848,
+            data_dir: "confstorm-data".into(),
+            auth: AuthSettings::default(),
+            notify: NotifyPolicy::default(),
+            push: PushPolicy::default(),
+            session: SessionPolicy::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// Finds the values that have the right type and still cannot work.
+    pub fn check(&self) -> Result<(), Problem> {
+        if self.port.checked_add(GRPC_PORT_OFFSET).is_none() {
+            let hint = format!("use a port up to {}", u16::MAX - GRPC_PORT_OFFSET);
+            return Err(Problem::new(&["port"], "the gRPC port, 1000 higher, would not exist", hint));
+        }
+        if self.auth.enabled == Some(true) {
+            return Err(Problem::new(
+                &["auth", "enabled"],
+                "this version has no login",
+                "remove this setting",
+            ));
+        }
+        if self.auth.enabled.is_none() && !self.bind.is_loopback() {
+            let message =
+                "this version has no login, so anyone who reaches this address could change every config";
+            return Err(Problem::new(
+                &["bind"],
+                message,
+                "if the network is trusted, also set auth.enabled = false",
+            ));
+        }
+        let waits = [
+            (["push", "timeout"], self.push.timeout),
+            (["session", "idle"], self.session.idle),
+            (["session", "probe_timeout"], self.session.probe_timeout),
+            (["session", "blocked"], self.session.blocked),
+        ];
+        if let Some((path, _)) = waits.iter().find(|(_, wait)| wait.0.is_zero()) {
+            return Err(Problem::new(path, "no client can answer in no time", "use a duration above zero"));
+        }
+        if self.push.max_tries == 0 {
+            return Err(Problem::new(&["push", "max_tries"], "a push needs a try", "use 1 or more"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,68 @@
+//! What all of a server's tasks share.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use confstorm_core::{Change, Node, Revision, SessionRules, Table};
+use confstorm_proto::{ServerStats, Stages};
+use confstorm_wire::Clock;
+use tokio::sync::watch;
+
+use crate::Settings;
+use crate::sessions::Sessions;
+use crate::writer::WritePath;
+
+/// How long a stopping server waits for its clients to take their last answers.
+pub const STOP_GRACE: Duration = Duration::from_secs(2);
+
+pub struct State {
+    pub clock: Clock,
+    pub table: Table,
+    pub sessions: Sessions,
+    pub writes: WritePath,
+    boot_id: String,
+    stopping: watch::Sender<bool>,
+}
+
+impl State {
+    pub fn new(settings: &Settings, head: Revision, stored: Vec<Change>) -> Self {
+        let table = Table::default();
+        let rules = SessionRules { push: settings.push.clone(), session: settings.session.clone() };
+        Self {
+            clock: Clock::start(),
+            writes: WritePath::new(Node::new(settings.notify.clone(), &table, head, stored)),
+            table,
+            sessions: Sessions::new(Arc::new(rules)),
+            boot_id: format!("{:016x}", rand::random::<u64>()),
+            stopping: watch::Sender::new(false),
+        }
+    }
+
+    pub fn stop(&self) {
+        self.stopping.send_replace(true);
+    }
+
+    pub async fn stopped(&self) {
+        // The sender is `self`'s, so the wait cannot fail.
+        let _ = self.stopping.subscribe().wait_for(|&stopping| stopping).await;
+    }
+
+    pub fn stats(&self) -> ServerStats {
+        let sessions = self.sessions.totals();
+        let node = self.writes.node();
+        ServerStats {
+            boot_id: self.boot_id.clone(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            revision: node.applied().0,
+            commits: node.commits(),
+            connections: sessions.connections,
+            evictions: sessions.evictions,
+            stages: Stages { notify: node.notify_counters(), push: sessions.push },
+        }
+    }
+}
+
+/// Wall-clock time, for display only: order is by revision.
+pub fn epoch_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+}

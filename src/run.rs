@@ -1,0 +1,132 @@
+//! `confstorm run`.
+
+use std::cell::Cell;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use confstorm_document::{Diagnostic, Problem};
+use confstorm_loadgen::live::{self, Limits, Servers};
+use confstorm_loadgen::report::Screen;
+use confstorm_loadgen::scenario::{self, DEFAULT_SCENARIO, Scenario};
+use confstorm_server::Settings;
+
+use crate::progress_line::ProgressLine;
+
+const INTERRUPTED: u8 = 130;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  confstorm run
+  confstorm run fanout --set clients.apps.count=5000 --out results
+  confstorm run mine.toml --target 127.0.0.1:8848 --pid 4242
+
+Exit codes: 0 pass, 1 fail, 2 bad usage or scenario, 4 invalid, 5 could not run, 130 interrupted")]
+pub struct Args {
+    /// A built-in scenario (see `confstorm scenarios`) or a TOML file
+    #[arg(default_value = DEFAULT_SCENARIO)]
+    scenario: String,
+    /// Override a field of the scenario; may be repeated
+    #[arg(long, value_name = "PATH=VALUE")]
+    set: Vec<String>,
+    /// Drive running servers, named by their main (HTTP) port, instead of starting one
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = target)]
+    target: Vec<SocketAddr>,
+    /// The targets' processes on this machine, for their CPU time and memory
+    #[arg(long, value_name = "PID,...", value_delimiter = ',', value_parser = pid, requires = "target")]
+    pid: Vec<u32>,
+    /// Write result.json into this directory
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Print the result as JSON; the summary then goes to standard error
+    #[arg(long)]
+    json: bool,
+}
+
+fn target(text: &str) -> Result<SocketAddr, String> {
+    let found = text
+        .trim()
+        .to_socket_addrs()
+        .map_err(|error| format!("{error}; write HOST:PORT, like 127.0.0.1:8848"))?;
+    // As Java does: `localhost` often lists ::1 first, where few servers listen.
+    let address = found.min_by_key(SocketAddr::is_ipv6).ok_or("the host has no address")?;
+    match address.port().checked_add(confstorm_proto::GRPC_PORT_OFFSET) {
+        Some(_) => Ok(address),
+        None => {
+            Err("give the main (HTTP) port: gRPC is 1000 above it, which this port leaves no room for"
+                .to_owned())
+        }
+    }
+}
+
+fn pid(text: &str) -> Result<u32, &'static str> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|&pid| live::can_watch(pid))
+        .ok_or("no process on this machine has this id")
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let source = scenario::open(&args.scenario)?.with_overrides(&args.set)?;
+    let scenario = Scenario::load(&source)?;
+    let servers = match args.target.is_empty() {
+        true => Servers::Own { program: std::env::current_exe()? },
+        false => Servers::Targets { addresses: args.target, pids: args.pid },
+    };
+    live::preflight(&scenario, &servers, Limits::of_this_process())
+        .and_then(|()| check_settings(&scenario))
+        .map_err(|problem| source.locate(problem))?;
+    let result_path = args.out.as_deref().map(prepare_output).transpose()?;
+
+    let interrupted = Cell::new(false);
+    let result = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let (stop, mut line) = (crate::signals::stop_requested()?, ProgressLine::new());
+        let interrupt = async {
+            stop.await;
+            interrupted.set(true);
+        };
+        anyhow::Ok(
+            live::run(source.name(), &scenario, &servers, interrupt, &mut |progress| line.show(progress))
+                .await,
+        )
+    })?;
+
+    let json = serde_json::to_string_pretty(&result)? + "\n";
+    let saved = result_path
+        .map(|path| std::fs::write(&path, &json).with_context(|| format!("cannot write {}", path.display())));
+    if args.json {
+        crate::print(json)?;
+        eprint!("{}", Screen(&result));
+    } else {
+        crate::print(Screen(&result))?;
+    }
+    saved.transpose()?;
+    Ok(ExitCode::from(if interrupted.get() { INTERRUPTED } else { result.verdict.exit_code() }))
+}
+
+/// The harness does not know the server's settings, so they are checked here.
+fn check_settings(scenario: &Scenario) -> Result<(), Problem> {
+    confstorm_document::deserialize(scenario.cluster.settings.clone())
+        .and_then(|settings: Settings| settings.check())
+        .map_err(|problem| problem.under(&["cluster", "settings"]))
+}
+
+/// Fails now rather than after the run.
+fn prepare_output(directory: &Path) -> Result<PathBuf, Diagnostic> {
+    let path = directory.join("result.json");
+    let probe = directory.join(".result.json.new");
+    let writable = std::fs::create_dir_all(directory)
+        .and_then(|()| std::fs::write(&probe, ""))
+        .and_then(|()| std::fs::remove_file(&probe));
+    writable.map(|()| path).map_err(|error| Diagnostic {
+        place: format!("--out {}", directory.display()),
+        excerpt: None,
+        problem: Problem::new(
+            &[],
+            format!("cannot write there: {error}"),
+            "name a directory that you can write to",
+        ),
+    })
+}

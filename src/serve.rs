@@ -1,0 +1,84 @@
+//! `confstorm serve`.
+
+use std::io;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use confstorm_document::Source;
+use confstorm_server::{Listeners, Server, Settings};
+use tokio::sync::oneshot;
+use tracing::level_filters::LevelFilter;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  confstorm serve --port 8848 --data-dir /var/lib/confstorm
+  confstorm serve --set notify.window=100ms --set push.merge=false")]
+pub struct Args {
+    /// The HTTP port, which SDKs are given. gRPC is 1000 above it; 0 finds a free pair [default: 8848]
+    #[arg(long)]
+    port: Option<u16>,
+    /// Where the database is kept [default: confstorm-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The address to listen on [default: 127.0.0.1]
+    #[arg(long, value_name = "ADDR")]
+    bind: Option<IpAddr>,
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Override a setting; may be repeated
+    #[arg(long, value_name = "PATH=VALUE")]
+    set: Vec<String>,
+    /// Also stop when standard input closes, so that a parent process takes the server with it
+    #[arg(long)]
+    stop_with_stdin: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let source = args.config.as_deref().map_or_else(|| Ok(Source::new("settings", "")), Source::read)?;
+    let source = source.with_overrides(&args.set)?;
+    let mut settings: Settings = source.parse()?;
+    settings.port = args.port.unwrap_or(settings.port);
+    settings.bind = args.bind.unwrap_or(settings.bind);
+    settings.data_dir = args.data_dir.unwrap_or(settings.data_dir);
+    settings.check().map_err(|problem| source.locate(problem))?;
+
+    let level =
+        std::env::var("RUST_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::INFO);
+    tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr).init();
+    // On one core, work stealing is only overhead.
+    let mut runtime = match std::thread::available_parallelism()?.get() {
+        1 => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    runtime.enable_all().build()?.block_on(serve(&settings, args.stop_with_stdin))
+}
+
+async fn serve(settings: &Settings, stop_with_stdin: bool) -> anyhow::Result<()> {
+    let signalled = crate::signals::stop_requested()?;
+    let server = Server::open(settings)?;
+    let listeners = Listeners::bind(settings.bind, settings.port)?;
+    let address = listeners.address()?;
+    crate::print(format_args!(
+        "listening on {address} (gRPC on port {})\n",
+        address.port() + confstorm_proto::GRPC_PORT_OFFSET
+    ))?;
+    let stop = async {
+        tokio::select! {
+            () = signalled => {}
+            () = stdin_closed(), if stop_with_stdin => {}
+        }
+        tracing::info!("stopping");
+    };
+    Ok(server.serve(listeners, stop).await?)
+}
+
+/// On a plain thread: the runtime would wait for a blocking read of its own before it could end.
+async fn stdin_closed() {
+    let (open, closed) = oneshot::channel::<()>();
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        drop(open);
+    });
+    let _ = closed.await;
+}

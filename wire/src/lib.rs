@@ -1,0 +1,13 @@
+//! What a connection's task runs on, in the server and in the client alike.
+//!
+//! One task drives an HTTP/2 connection and all of its streams. [`Cork`] gives each turn of that task
+//! one write to the socket, and [`Alarm`] gives it one timer.
+
+mod clock;
+mod cork;
+
+pub use clock::{Alarm, Clock};
+pub use cork::{Cork, CorkedIo};
+
+/// The HTTP/2 window, per stream and per connection, that grpc-java announces.
+pub const WINDOW_BYTES: u32 = 1024 * 1024;
