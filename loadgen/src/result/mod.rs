@@ -135,12 +135,15 @@ impl RunResult {
 
     /// Adds what the clients saw.
     pub fn enter(&mut self, accounts: Accounts) {
-        // Half as slow again, by more than timer noise.
-        if let Some((first, last)) = accounts.trend_ms.filter(|(first, last)| *first > 1.5 * last + 5.0) {
-            let (first, last) = (decimal(first), decimal(last));
-            self.warnings.push(format!(
-                "latency was still falling ({first} ms to the last client in the first third, {last} ms in the last): unless the load fell too, use a longer warmup"
-            ));
+        // Under a load that changes, so does the latency. Otherwise flag half as slow again, by more
+        // than timer noise.
+        let steady = self.scenario.loads().all(|(_, _, load)| load.burst.is_none() && load.ramp_to.is_none());
+        if let Some((first, last)) =
+            accounts.trend_ms.filter(|(first, last)| steady && *first > 1.5 * last + 5.0)
+        {
+            let [first, last] = [first, last].map(decimal);
+            let change = format!("from {first} ms in the first third to {last} ms in the last");
+            self.warnings.push(format!("latency was still falling, {change}: use a longer warmup"));
         }
         let Accounts { publish, read, push, merge, retry, checks, clients, .. } = accounts;
         (self.publish, self.read, self.push) = (Some(publish), Some(read), Some(push));

@@ -1,0 +1,83 @@
+#!/usr/bin/env bash
+# Measures confstorm and r-nacos side by side, and prints the medians as a Markdown table.
+#
+#   benches/beside-rnacos.sh RNACOS_BINARY [ROUNDS [CASE...]]
+#
+# Each run has a fresh server on core 0 and the generator on core 1. The two servers take turns going
+# first. Needs Linux, two cores, jq, curl and a release build.
+set -euo pipefail
+
+rnacos=${1:?usage: $0 RNACOS_BINARY [ROUNDS [CASE...]]}
+rounds=${2:-3}
+confstorm=${CONFSTORM:-$(dirname "$0")/../target/release/confstorm}
+port=${PORT:-18848}
+
+declare -A scenarios=(
+  [fanout-10000]="fanout"
+  [fanout-1000]="fanout --set clients.apps.count=1000 --set publishers.storm.rate=2 --set warmup=2s --set duration=15s"
+  [reads-5KB]="reads"
+)
+declare -A metrics=(
+  [fanout-10000]="server.cpu_us_per_delivery server.kib_per_client push.latency_ms.p50 push.latency_ms.p99 generator.cpu_us_per_delivery generator.kib_per_client"
+  [fanout-1000]="server.cpu_us_per_delivery push.latency_ms.p50 push.latency_ms.p99 generator.cpu_us_per_delivery"
+  [reads-5KB]="server.cpu_us_per_read read.latency_ms.p50 read.latency_ms.p99 generator.cpu_us_per_read"
+)
+cases=("${@:3}")
+((${#cases[@]})) || cases=(fanout-10000 fanout-1000 reads-5KB)
+
+scratch=$(mktemp -d)
+pid=
+trap '[[ -z $pid ]] || kill "$pid"; rm -rf "$scratch"' EXIT
+ulimit -Sn "$(ulimit -Hn)"
+
+start_server() {
+  local data=$scratch/data
+  rm -rf "$data"
+  if [[ $1 == confstorm ]]; then
+    RUST_LOG=warn taskset -c 0 "$confstorm" serve --port "$port" --data-dir "$data" >/dev/null &
+  else
+    RNACOS_SDK_HOST=127.0.0.1 RNACOS_HTTP_CONSOLE_PORT=0 RNACOS_HTTP_PORT=$port RNACOS_GRPC_PORT=$((port + 1000)) \
+      RNACOS_DATA_DIR=$data RUST_LOG=error taskset -c 0 "$rnacos" >/dev/null 2>&1 &
+  fi
+  pid=$!
+  # r-nacos opens its ports before it has elected itself leader, so wait until it takes a write.
+  local probe=(--data 'dataId=probe&group=probe&content=x' "http://127.0.0.1:$port/nacos/v1/cs/configs")
+  [[ $1 == r-nacos ]] || probe=("http://127.0.0.1:$port/nacos/v1/console/health/readiness")
+  curl --silent --fail --noproxy '*' --retry 30 --retry-delay 1 --retry-all-errors --output /dev/null "${probe[@]}"
+  kill -0 "$pid"
+}
+
+for case in "${cases[@]}"; do
+  read -ra scenario <<<"${scenarios[$case]}"
+  for ((round = 1; round <= rounds; round++)); do
+    order=(confstorm r-nacos)
+    ((round % 2)) || order=(r-nacos confstorm)
+    for server in "${order[@]}"; do
+      echo "$case, round $round: $server" >&2
+      start_server "$server"
+      # Without thresholds, a run passes unless it lost or failed something.
+      taskset -c 1 "$confstorm" run "${scenario[@]}" --set 'thresholds={}' --set "seed=$round" \
+        --target "127.0.0.1:$port" --pid "$pid" --out "$scratch/$case/$server/$round" >"$scratch/screen" 2>&1 ||
+        { cat "$scratch/screen" >&2; exit 1; }
+      kill "$pid"
+      wait "$pid" || true
+      pid=
+    done
+  done
+done
+
+echo "| Case | Metric | confstorm | r-nacos | Ratio | Ratio by round |"
+echo "|---|---|---|---|---|---|"
+for case in "${cases[@]}"; do
+  for metric in ${metrics[$case]}; do
+    jq -rn --arg case "$case" --arg metric "$metric" \
+      --slurpfile ours <(cat "$scratch/$case"/confstorm/*/result.json) \
+      --slurpfile theirs <(cat "$scratch/$case"/r-nacos/*/result.json) '
+      def values_of: map(getpath($metric | split(".")));
+      def median: sort | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
+      def short: . * 100 | round / 100;
+      ($ours | values_of) as $a | ($theirs | values_of) as $b
+      | ([$a, $b] | transpose | map(.[0] / .[1])) as $ratios
+      | "| \($case) | `\($metric)` | \($a | median | short) | \($b | median | short) | \($ratios | median | short) | \($ratios | min | short) to \($ratios | max | short) |"'
+  done
+done

@@ -1,0 +1,8 @@
+//! Tests that start the real binary.
+
+mod harness;
+mod planted_faults;
+mod protocol;
+mod recordings;
+mod serving;
+mod support;
