@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use crate::report::words::{counted, decimal};
+use crate::report::words::{counted, decimal, percent};
 use crate::result::{Calls, RunResult, ThresholdOutcome, Verdict};
 use crate::scenario::Threshold;
 
@@ -43,6 +43,12 @@ pub fn judge(result: &mut RunResult) {
         result.reasons.extend(outcomes.iter().filter_map(held));
     }
     result.thresholds = outcomes;
+    if late >= STARVED_SHARE {
+        let share = percent(late, 1.0);
+        result.warnings.push(format!(
+            "the generator was behind {share} of the time, so the server may be faster than this"
+        ));
+    }
 }
 
 struct Judge<'a> {

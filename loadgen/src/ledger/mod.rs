@@ -33,6 +33,8 @@ pub struct Ledger {
     clients: Vec<ClientState>,
     tally: Tally,
     clients_in_sync: usize,
+    /// Subscriptions that have made their first fetch.
+    started: u64,
     /// Calls that have come to an end, those of the warm-up included.
     concluded: u64,
 }
@@ -49,6 +51,7 @@ struct Subscription {
     /// The newest version that it has ever held.
     cursor: u32,
     holds: Seen,
+    has_fetched: bool,
     notifications: u32,
     /// The first notification since its last fetch.
     notified_at: Option<Duration>,
@@ -62,6 +65,8 @@ struct Subscription {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Counts {
     pub connected: u64,
+    /// Subscriptions that have made their first fetch.
+    pub started: u64,
     pub published: u64,
     pub delivered: u64,
     pub read: u64,
@@ -77,6 +82,7 @@ impl Ledger {
                 key,
                 cursor: 0,
                 holds: Seen::Absent,
+                has_fetched: false,
                 notifications: 0,
                 notified_at: None,
                 repeated: false,
@@ -89,6 +95,7 @@ impl Ledger {
             clients: vec![ClientState::default(); plan.members.len()],
             tally: Tally::default(),
             clients_in_sync: 0,
+            started: 0,
             concluded: 0,
         }
     }
@@ -150,6 +157,7 @@ impl Ledger {
     pub fn counts(&self) -> Counts {
         Counts {
             connected: self.tally.connect.count(),
+            started: self.started,
             published: self.tally.publishes.acked,
             delivered: self.tally.delivered,
             read: self.tally.reads.acked,
@@ -191,6 +199,7 @@ impl Ledger {
         let (subscription, tally) = (&mut self.subscriptions[subscription as usize], &mut self.tally);
         let log = &mut self.keys[subscription.key as usize];
         tally.fetches += u64::from(log.measuring);
+        self.started += u64::from(!std::mem::replace(&mut subscription.has_fetched, true));
         let (notified_at, repeated) =
             (subscription.notified_at.take(), std::mem::take(&mut subscription.repeated));
         let invented = log.is_invented(seen);

@@ -21,7 +21,7 @@ use crate::result::{self, RunResult};
 use crate::scenario::Scenario;
 use crate::schedule::Schedule;
 
-/// The least time that seeds get to become readable, and clients to become current.
+/// How long seeds get to become readable, and clients to make any progress at the start.
 const START_PATIENCE: Duration = Duration::from_secs(10);
 /// The least time that a node gets to serve the newest values after the drain.
 const READ_BACK_PATIENCE: Duration = Duration::from_secs(1);
@@ -68,7 +68,7 @@ impl<'a> Conductor<'a> {
         self.observer.announce(Phase::Starting);
         let nodes = self.start_servers(servers).await?;
         let recorder = Recorder::start(Ledger::new(&self.plan))?;
-        let gauges = self.connect(&nodes, &recorder).await?;
+        let gauges = self.connect(&nodes, &recorder, &mut result.warnings).await?;
 
         // The warm-up's last pushes end before counting begins, so the server's counters and its CPU
         // time cover exactly the measured publishes.
@@ -162,7 +162,12 @@ impl<'a> Conductor<'a> {
 
     /// Connects everyone, and returns the gauges of all threads. A client that is still not current
     /// when patience runs out stays in the count.
-    async fn connect(&mut self, nodes: &Nodes, recorder: &Recorder) -> Result<Vec<Arc<LagGauge>>, RunError> {
+    async fn connect(
+        &mut self,
+        nodes: &Nodes,
+        recorder: &Recorder,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<Arc<LagGauge>>, RunError> {
         let (scenario, plan, clock) = (self.scenario, &self.plan, self.clock);
         let mut gauges: Vec<_> = {
             let fleet =
@@ -173,8 +178,18 @@ impl<'a> Conductor<'a> {
             Senders::start(scenario, plan.clone(), nodes, clock, recorder.reporter(), gauges.clone()).await?;
         gauges.push(self.senders.insert(senders).lane.gauge.clone());
         let last_start = plan.members.iter().map(|member| member.starts_after).max().unwrap_or_default();
-        let deadline = clock.now() + last_start + scenario.drain.0.max(START_PATIENCE);
-        self.observer.settle(Phase::Connecting, recorder, 0, deadline).await;
+        let (mut deadline, mut started) = (clock.now() + last_start + START_PATIENCE, 0);
+        // Fetching hundreds of keys for each client takes long, so patience lasts while they advance.
+        while !self.observer.settle(Phase::Connecting, recorder, 0, deadline).await {
+            let before = std::mem::replace(&mut started, recorder.with(|ledger| ledger.counts().started));
+            if started == before {
+                warnings.push(
+                    "the load began before every client had connected and fetched its configs".to_owned(),
+                );
+                break;
+            }
+            deadline = clock.now() + START_PATIENCE;
+        }
         Ok(gauges)
     }
 
@@ -245,14 +260,18 @@ impl Observer<'_> {
         }
     }
 
-    /// Waits until `calls` calls have ended and every client is current, or until `deadline`.
-    async fn settle(&mut self, phase: Phase, recorder: &Recorder, calls: u64, deadline: Duration) {
+    /// Waits until `calls` calls have ended and every client is current. False if `deadline` came first.
+    async fn settle(&mut self, phase: Phase, recorder: &Recorder, calls: u64, deadline: Duration) -> bool {
         let clock = self.clock;
         let settled = async {
-            while !recorder.with(|ledger| ledger.is_settled(calls)) && clock.now() < deadline {
+            while !recorder.with(|ledger| ledger.is_settled(calls)) {
+                if clock.now() >= deadline {
+                    return false;
+                }
                 tokio::time::sleep(SETTLE_POLL).await;
             }
+            true
         };
-        self.during(phase, None, recorder, settled).await;
+        self.during(phase, None, recorder, settled).await
     }
 }

@@ -40,9 +40,15 @@ impl fmt::Display for Progress {
         if let Some(length) = self.length {
             write!(f, " of {}", humantime::format_duration(length))?;
         }
-        let Counts { connected, published, delivered, read } = self.counts;
+        let Counts { connected, started, published, delivered, read } = self.counts;
+        let started = if self.phase == Phase::Connecting { started } else { 0 };
         write!(f, ": {} of {} clients", grouped(connected), grouped(self.clients))?;
-        let figures = [(published, "published"), (delivered, "delivered"), (read, "read")];
+        let figures = [
+            (started, "configs fetched"),
+            (published, "published"),
+            (delivered, "delivered"),
+            (read, "read"),
+        ];
         figures
             .into_iter()
             .filter(|(count, _)| *count > 0)

@@ -137,7 +137,8 @@ impl RunResult {
     pub fn enter(&mut self, accounts: Accounts) {
         // Under a load that changes, so does the latency. Otherwise flag half as slow again, by more
         // than timer noise.
-        let steady = self.scenario.loads().all(|(_, _, load)| load.burst.is_none() && load.ramp_to.is_none());
+        let steady = self.scenario.loads().all(|(_, _, load)| load.burst.is_none() && load.ramp_to.is_none())
+            && self.scenario.clients.values().all(|fleet| fleet.drop_acks == 0.0);
         if let Some((first, last)) =
             accounts.trend_ms.filter(|(first, last)| steady && *first > 1.5 * last + 5.0)
         {

@@ -1,7 +1,7 @@
 //! The gRPC port.
 //!
 //! The services are tonic's. They run on h2 directly, with one task for a whole connection, because
-//! hyper's task for each call and tonic's buffers cost more than the handlers do.
+//! under hyper every call costs a task and every connection's stream holds one.
 
 mod connection;
 mod exchange;
