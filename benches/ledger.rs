@@ -5,7 +5,7 @@ use std::time::Duration;
 use confstorm_client::Trigger;
 use confstorm_document::Source;
 use confstorm_loadgen::content::Seen;
-use confstorm_loadgen::ledger::{Lateness, Ledger, Observation, Outcome, Sent};
+use confstorm_loadgen::ledger::{Fetch, Lateness, Ledger, Observation, Outcome, Sent};
 use confstorm_loadgen::plan::Plan;
 use confstorm_loadgen::scenario::{Operation, Scenario};
 use confstorm_loadgen::schedule::Arrival;
@@ -55,7 +55,14 @@ fn ledger(c: &mut Criterion) {
                             (Duration::from_micros(u64::from(client) * 10), Seen::Version(sequence));
                         let (subscription, trigger, lateness) = (client, Trigger::Push, Lateness::default());
                         ledger.record(Observation::Notified { client, subscription, at: at / 2 });
-                        ledger.record(Observation::Fetched { subscription, at, seen, trigger, lateness });
+                        ledger.record(Observation::Fetched(Fetch {
+                            subscription,
+                            learned_at: at / 2,
+                            at,
+                            seen,
+                            trigger,
+                            lateness,
+                        }));
                         ledger.record(Observation::InSync { client });
                     }
                 });

@@ -10,6 +10,7 @@ struct Bench {
     now: Duration,
     client: Client,
     call: Option<CallId>,
+    learned_at: Duration,
 }
 
 fn key(name: &str) -> WireKey {
@@ -27,7 +28,7 @@ fn changed(names: &[&str]) -> Response {
 impl Bench {
     fn new(servers: usize) -> Self {
         let client = Client::new(Arc::new(Profile::java()), servers, 0, 1, Duration::ZERO);
-        Self { now: Duration::ZERO, client, call: None }
+        Self { now: Duration::ZERO, client, call: None, learned_at: Duration::ZERO }
     }
 
     /// Connected, and holding "A" under each name.
@@ -101,7 +102,8 @@ impl Bench {
             Output::Event(Event::Down { .. }) => "down".into(),
             Output::Event(Event::InSync) => "in sync".into(),
             Output::Event(Event::Notified { slot }) => format!("notified {slot}"),
-            Output::Event(Event::Fetched { slot, document, trigger }) => {
+            Output::Event(Event::Fetched { slot, document, trigger, learned_at }) => {
+                self.learned_at = learned_at;
                 format!(
                     "{slot}={} by {trigger:?}",
                     document.as_ref().map_or("-", |document| document.content.text())
@@ -229,4 +231,17 @@ fn failed_listens_are_retried_and_a_301_or_a_reset_reconnects() {
         bench.feed(Input::Message(ServerMessage::Reset { id: RequestId::Number(3) })),
         "ack Reset, hang up, down"
     );
+}
+
+#[test]
+fn a_fetch_is_dated_from_its_own_notification_and_not_from_an_empty_one_before() {
+    let mut bench = Bench::watching(&["x"]);
+    bench.push("x");
+    assert_eq!(bench.reply(changed(&[])), "in sync");
+    bench.now = Duration::from_secs(1);
+    bench.push("x");
+    bench.now = Duration::from_secs(2);
+    bench.reply(changed(&["x"]));
+    bench.reply(config("B"));
+    assert_eq!(bench.learned_at, Duration::from_secs(1));
 }

@@ -15,8 +15,10 @@ const STARVED_SHARE: f64 = 0.5;
 /// Fills in the verdict, the reasons and the thresholds' outcomes of a completed run.
 pub fn judge(result: &mut RunResult) {
     let json = serde_json::to_value(&*result).expect("a result has only string keys");
-    let (late, late_in_drain) =
-        result.generator.as_ref().map_or((0.0, 0.0), |g| (g.late_share, g.late_share_of_drain));
+    let (late, late_in_drain) = result
+        .generator
+        .as_ref()
+        .map_or((0.0, 0.0), |g| (g.late_share, g.late_share_of_drain.unwrap_or(0.0)));
     let mut judge = Judge {
         result,
         json,
@@ -111,7 +113,7 @@ impl Judge<'_> {
                 "unsent",
                 calls.unsent,
                 self.starved || self.starved_in_drain,
-                "could not be sent, because earlier ones were not answered in time".to_owned(),
+                "could not be sent in time".to_owned(),
             ),
         ];
         for (field, count, explained, what) in faults {

@@ -26,6 +26,7 @@ struct Run {
     /// How long the generator has been late so far.
     late: Duration,
     late_share: f64,
+    notified_at: Option<Duration>,
 }
 
 impl Run {
@@ -36,7 +37,7 @@ impl Run {
         let scenario = Scenario::load(&Source::new("", text)).unwrap();
         let mut ledger = Ledger::new(&Plan::new(&scenario, 0));
         ledger.measure(ms(0)..ms(10_000));
-        let mut run = Self { scenario, ledger, sent: 0, late: ms(0), late_share: 0.0 };
+        let mut run = Self { scenario, ledger, sent: 0, late: ms(0), late_share: 0.0, notified_at: None };
         for client in 0..clients {
             run.ledger.record(Observation::Connected { client, planned: ms(0), at: ms(0) });
             run.fetch(client, 0, 0);
@@ -69,18 +70,21 @@ impl Run {
     }
 
     fn notify(&mut self, client: u32, at: u64) {
+        self.notified_at = Some(ms(at));
         self.ledger.record(Observation::Notified { client, subscription: client, at: ms(at) });
     }
 
     fn see(&mut self, client: u32, at: u64, seen: Seen, trigger: Trigger) {
         let lateness = Lateness { thread: 0, total: self.late };
-        self.ledger.record(Observation::Fetched {
+        let learned_at = self.notified_at.take().unwrap_or(ms(at));
+        self.ledger.record(Observation::Fetched(Fetch {
             subscription: client,
+            learned_at,
             at: ms(at),
             seen,
             trigger,
             lateness,
-        });
+        }));
         self.ledger.record(Observation::InSync { client });
     }
 
@@ -100,7 +104,7 @@ impl Run {
             schedule_lag_ms: None,
             loop_lag_ms: None,
             late_share: self.late_share,
-            late_share_of_drain: self.late_share,
+            late_share_of_drain: Some(self.late_share),
             net_of_lag: accounts.net_of_lag.clone(),
             throttled_ms: None,
             steal_share: None,
@@ -205,14 +209,21 @@ fn each_delivery_has_its_cause_and_a_repeat_has_its_gap() {
 
 #[test]
 fn the_next_publishs_notification_is_not_a_retry() {
-    let mut run = Run::new(1, "");
-    run.publish(0);
-    run.ledger.record(Observation::Ignored { subscription: 0, at: ms(1) });
-    run.publish(100);
-    run.notify(0, 101);
-    run.fetch(0, 102, 2);
-    let result = run.close(2);
-    assert_eq!((result.retry.unwrap().repeated_notifications, result.push.unwrap().cause.retry), (0, 0));
+    for already_on_its_way in [false, true] {
+        let mut run = Run::new(1, "");
+        run.publish(0);
+        if already_on_its_way {
+            run.publish(1);
+        }
+        run.ledger.record(Observation::Ignored { subscription: 0, at: ms(2) });
+        if !already_on_its_way {
+            run.publish(3);
+        }
+        run.notify(0, 4);
+        run.fetch(0, 5, 2);
+        let result = run.close(2);
+        assert_eq!((result.retry.unwrap().repeated_notifications, result.push.unwrap().cause.retry), (0, 0));
+    }
 }
 
 #[test]

@@ -11,3 +11,5 @@ pub use cork::{Cork, CorkedIo};
 
 /// The HTTP/2 window, per stream and per connection, that grpc-java announces.
 pub const WINDOW_BYTES: u32 = 1024 * 1024;
+/// h2 closes a connection whose unread small frames pass a budget. This one lets pushes or acks fill the window.
+pub const SMALL_FRAME_BUDGET: usize = 4 * WINDOW_BYTES as usize;

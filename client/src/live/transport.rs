@@ -10,7 +10,9 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use confstorm_proto::{FrameError, FrameReader, Malformed, Payload, Response, ServerMessage};
-use confstorm_wire::{Cork, CorkedIo, WINDOW_BYTES};
+use confstorm_wire::{Cork, CorkedIo, SMALL_FRAME_BUDGET, WINDOW_BYTES};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{RecvStream, SendStream};
 use http::header::{CONTENT_TYPE, TE, USER_AGENT};
@@ -19,9 +21,6 @@ use tokio::net::TcpStream;
 
 use super::{Endpoint, documents};
 use crate::{CallError, CallId, Input};
-
-/// Every open call is polled in every turn, so further calls wait their turn in the queue.
-const MAX_OPEN_CALLS: usize = 128;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TransportError {
@@ -48,7 +47,9 @@ pub struct Transport {
     sender: SendRequest<Bytes>,
     /// Bounded by the application, which limits its unanswered calls.
     queued: VecDeque<Outgoing>,
-    calls: Vec<Call>,
+    /// Two at most, so all are polled in every turn.
+    own_calls: Vec<Call>,
+    application_calls: FuturesUnordered<Call>,
     stream: Option<(SendStream<Bytes>, Inbound)>,
 }
 
@@ -69,6 +70,7 @@ impl Transport {
         let (sender, h2) = h2::client::Builder::new()
             .initial_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES)
+            .data_frame_budget(SMALL_FRAME_BUDGET)
             .enable_push(false)
             .handshake(io)
             .await?;
@@ -78,7 +80,8 @@ impl Transport {
             h2,
             sender,
             queued: VecDeque::new(),
-            calls: Vec::new(),
+            own_calls: Vec::new(),
+            application_calls: FuturesUnordered::new(),
             stream: None,
         }))
     }
@@ -100,7 +103,7 @@ impl Transport {
     }
 
     pub fn cancel(&mut self, call: CallId) {
-        self.calls.retain(|open| open.id != call);
+        self.own_calls.retain(|open| open.id != call);
         self.queued.retain(|queued| !matches!(queued, Outgoing::Call(id, _) if *id == call));
     }
 
@@ -108,7 +111,7 @@ impl Transport {
     /// collects nothing, so that the reaction to an input leaves in one write.
     pub fn exchange(&mut self, inbox: &mut Vec<Input>) -> Result<(), TransportError> {
         loop {
-            self.open_queued()?;
+            self.open_queued(inbox)?;
             let closed = Pin::new(&mut self.h2).poll(&mut self.cork.h2_context());
             self.cork.take_woken();
             // Replies that came just ahead of a close still count.
@@ -126,25 +129,30 @@ impl Transport {
         }
     }
 
+    /// Only the server's own limit on streams holds a call back.
     fn can_open(&mut self) -> bool {
-        let has_room = match self.queued.front() {
-            None => false,
-            Some(Outgoing::Call(CallId::Application(_), _)) => self.calls.len() < MAX_OPEN_CALLS,
-            Some(_) => true,
-        };
-        has_room && self.sender.poll_ready(&mut self.cork.h2_context()).is_ready()
+        !self.queued.is_empty() && self.sender.poll_ready(&mut self.cork.h2_context()).is_ready()
     }
 
-    fn open_queued(&mut self) -> Result<(), h2::Error> {
+    fn open_queued(&mut self, inbox: &mut Vec<Input>) -> Result<(), h2::Error> {
         while self.can_open()
             && let Some(outgoing) = self.queued.pop_front()
         {
             match outgoing {
                 Outgoing::Call(id, frame) => {
-                    let (head, mut stream) =
-                        self.sender.send_request(grpc_head(&self.endpoint.unary), false)?;
+                    // A server that is going away takes no new calls, and still answers the open ones.
+                    let Ok((head, mut stream)) =
+                        self.sender.send_request(grpc_head(&self.endpoint.unary), false)
+                    else {
+                        inbox.push(Input::Reply { call: id, result: Err(CallError::NotConnected) });
+                        continue;
+                    };
                     stream.send_data(frame, true)?;
-                    self.calls.push(Call { id, inbound: Inbound::new(head), message: None });
+                    let call = Call { id, inbound: Inbound::new(head), message: None };
+                    match id {
+                        CallId::Application(_) => self.application_calls.push(call),
+                        _ => self.own_calls.push(call),
+                    }
                 }
                 Outgoing::Stream(frame) => {
                     let (head, mut stream) =
@@ -159,10 +167,12 @@ impl Transport {
 
     fn collect(&mut self, inbox: &mut Vec<Input>) -> Result<(), TransportError> {
         let cx = &mut self.cork.h2_context();
-        self.calls.retain_mut(|call| {
-            let reply = call.poll(cx).map_err(|error| CallError::Lost(error.to_string().into()));
-            reply.map(|result| inbox.push(Input::Reply { call: call.id, result })).is_pending()
-        });
+        self.own_calls.retain_mut(|call| call.poll_unpin(cx).map(|reply| inbox.push(reply)).is_pending());
+        while !self.application_calls.is_empty()
+            && let Poll::Ready(reply) = self.application_calls.poll_next_unpin(cx)
+        {
+            inbox.extend(reply);
+        }
         let Some((_, inbound)) = &mut self.stream else { return Ok(()) };
         while let Poll::Ready(message) = inbound.poll_message(cx)? {
             let payload = Payload::from_message(message.ok_or(TransportError::Closed("push stream"))?)?;
@@ -185,8 +195,18 @@ fn grpc_head(uri: &Uri) -> http::Request<()> {
     request
 }
 
+impl Future for Call {
+    type Output = Input;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Input> {
+        let result =
+            ready!(self.poll_response(cx)).map_err(|error| CallError::Lost(error.to_string().into()));
+        Poll::Ready(Input::Reply { call: self.id, result })
+    }
+}
+
 impl Call {
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response, TransportError>> {
+    fn poll_response(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response, TransportError>> {
         while let Some(message) = ready!(self.inbound.poll_message(cx))? {
             self.message = Some(message);
         }

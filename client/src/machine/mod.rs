@@ -71,11 +71,13 @@ pub enum Event {
     Notified {
         slot: usize,
     },
-    /// A query's result: `None` if the config does not exist.
+    /// A query's result: no document if the config does not exist. `learned_at` is when the client
+    /// first heard of the change, by a notification or else by a listen.
     Fetched {
         slot: usize,
         document: Option<Arc<Document>>,
         trigger: Trigger,
+        learned_at: Duration,
     },
     /// The server has confirmed the md5 of every watched key.
     InSync,
@@ -231,7 +233,7 @@ impl Client {
             // Acknowledged before the fetch, and for an unknown key too.
             ServerMessage::Notify { id, key } => {
                 out.push(ack(AckKind::Notify, id));
-                self.watcher.notified(&key.key, out);
+                self.watcher.notified(now, &key.key, out);
             }
             ServerMessage::Probe { id } => out.push(ack(AckKind::Probe, id)),
             ServerMessage::Reset { id } => {

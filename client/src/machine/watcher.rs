@@ -34,6 +34,8 @@ struct Entry {
     doubted: bool,
     /// Pushed since its pass began.
     notified: bool,
+    /// The first push that no query or listen has dealt with yet.
+    notified_at: Option<Duration>,
     /// Reported as changed in this pass.
     changed: bool,
 }
@@ -42,7 +44,8 @@ struct Entry {
 struct Pass {
     /// First the batch that is being listened to, then the slots left to query, next one last.
     slots: Vec<u32>,
-    querying: bool,
+    /// While querying: when the client learned of the change that it is fetching.
+    querying: Option<Duration>,
     tries: u32,
     expires: Duration,
 }
@@ -71,6 +74,7 @@ impl Watcher {
                 trigger,
                 doubted: false,
                 notified: false,
+                notified_at: None,
                 changed: false,
             });
             self.doubt(slot, trigger);
@@ -81,10 +85,11 @@ impl Watcher {
         self.search(key).ok().map(|position| self.by_key[position] as usize)
     }
 
-    pub fn notified(&mut self, key: &ConfigKey, out: &mut Vec<Output>) {
+    pub fn notified(&mut self, now: Duration, key: &ConfigKey, out: &mut Vec<Output>) {
         let Some(slot) = self.slot_of(key) else { return };
         self.doubt(slot as u32, Trigger::Push);
         (self.entries[slot].notified, self.entries[slot].trigger) = (true, Trigger::Push);
+        self.entries[slot].notified_at.get_or_insert(now);
         out.push(Output::Event(Event::Notified { slot }));
     }
 
@@ -131,7 +136,7 @@ impl Watcher {
             let entry = &mut self.entries[slot as usize];
             (entry.doubted, entry.notified, entry.changed) = (false, false, false);
         }
-        self.send(Pass { slots, querying: false, tries: 1, expires: now + profile.call_timeout }, out);
+        self.send(Pass { slots, querying: None, tries: 1, expires: now + profile.call_timeout }, out);
     }
 
     /// Returns whether the call's tries ran out, which puts the connection in doubt.
@@ -145,9 +150,13 @@ impl Watcher {
     ) -> bool {
         let Some(mut pass) = self.pass.take_if(|_| call == self.last_call) else { return false };
         match (pass.querying, result) {
-            (false, Ok(Response::Changed(keys))) => self.plan_queries(&mut pass.slots, &keys),
-            (true, Ok(Response::Config(document))) => self.fetched(&mut pass.slots, Some(document), out),
-            (true, Ok(Response::NotFound)) => self.fetched(&mut pass.slots, None, out),
+            (None, Ok(Response::Changed(keys))) => self.plan_queries(&mut pass.slots, &keys),
+            (Some(learned_at), Ok(Response::Config(document))) => {
+                self.fetched(&mut pass.slots, Some(document), learned_at, out)
+            }
+            (Some(learned_at), Ok(Response::NotFound)) => {
+                self.fetched(&mut pass.slots, None, learned_at, out)
+            }
             (_, failure) => {
                 // A refusal in the request's own type is final; anything else is tried again at once.
                 let is_final = matches!(failure, Ok(Response::Refused(refusal)) if refusal.of.is_some());
@@ -160,8 +169,9 @@ impl Watcher {
                 return !is_final;
             }
         }
-        if !pass.slots.is_empty() {
-            self.send(Pass { querying: true, tries: 1, expires: now + profile.call_timeout, ..pass }, out);
+        if let Some(&next) = pass.slots.last() {
+            let querying = Some(self.entries[next as usize].notified_at.take().unwrap_or(now));
+            self.send(Pass { querying, tries: 1, expires: now + profile.call_timeout, ..pass }, out);
         }
         false
     }
@@ -173,23 +183,34 @@ impl Watcher {
                 self.entries[slot].changed = true;
             }
         }
-        slots.retain(|&slot| self.entries[slot as usize].changed || self.entries[slot as usize].notified);
+        slots.retain(|&slot| {
+            let entry = &mut self.entries[slot as usize];
+            let stale = entry.changed || entry.notified;
+            entry.notified_at.take_if(|_| !stale);
+            stale
+        });
         slots.reverse();
     }
 
-    fn fetched(&mut self, slots: &mut Vec<u32>, document: Option<Arc<Document>>, out: &mut Vec<Output>) {
+    fn fetched(
+        &mut self,
+        slots: &mut Vec<u32>,
+        document: Option<Arc<Document>>,
+        learned_at: Duration,
+        out: &mut Vec<Output>,
+    ) {
         let Some(slot) = slots.pop() else { return };
         let entry = &mut self.entries[slot as usize];
         let trigger = entry.trigger;
         entry.held = document.as_ref().map(|document| document.content.md5()).into();
         self.doubt(slot, trigger);
-        out.push(Output::Event(Event::Fetched { slot: slot as usize, document, trigger }));
+        out.push(Output::Event(Event::Fetched { slot: slot as usize, document, trigger, learned_at }));
     }
 
     fn send(&mut self, pass: Pass, out: &mut Vec<Output>) {
         let entry = |slot: &u32| &self.entries[*slot as usize];
         let request = match pass.slots.last().map(entry) {
-            Some(next) if pass.querying => {
+            Some(next) if pass.querying.is_some() => {
                 Request::Query { key: next.key.clone(), notified: next.trigger != Trigger::Start }
             }
             _ => {

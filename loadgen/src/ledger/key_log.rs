@@ -44,7 +44,7 @@ pub enum Fate {
 #[derive(Debug, Clone, Copy)]
 pub struct Reached {
     pub at: Duration,
-    pub notified_at: Option<Duration>,
+    pub learned_at: Duration,
     /// `None` if a newer version came first.
     pub delivered_by: Option<Cause>,
     /// How long its thread ran late since the publish was sent.

@@ -17,7 +17,7 @@ use confstorm_client::Trigger;
 
 pub use closing::{Accounts, Planned};
 use key_log::{Entry, Fate, KeyLog, Reached};
-pub use observation::{Lateness, Observation, Outcome, Sent};
+pub use observation::{Fetch, Lateness, Observation, Outcome, Sent};
 use tally::{Cause, Tally};
 pub use timing::Timing;
 
@@ -25,6 +25,9 @@ use crate::content::Seen;
 use crate::plan::Plan;
 use crate::scenario::Operation;
 use crate::schedule::Arrival;
+
+/// Servers wait seconds for an ack. Sooner than this, a notification is taken for another publish's.
+const SHORTEST_DOUBTFUL_GAP: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub struct Ledger {
@@ -53,10 +56,8 @@ struct Subscription {
     holds: Seen,
     has_fetched: bool,
     notifications: u32,
-    /// The first notification since its last fetch.
-    notified_at: Option<Duration>,
-    /// Whether that one was a repeat.
-    repeated: bool,
+    /// When an ignored notification last came again.
+    repeated_at: Option<Duration>,
     /// When its last notification was ignored, and the key's newest publish at that time.
     ignored: Option<(Duration, u32)>,
 }
@@ -84,8 +85,7 @@ impl Ledger {
                 holds: Seen::Absent,
                 has_fetched: false,
                 notifications: 0,
-                notified_at: None,
-                repeated: false,
+                repeated_at: None,
                 ignored: None,
             }
         };
@@ -121,9 +121,7 @@ impl Ledger {
                 self.notification(subscription, at, true);
             }
             Observation::Ignored { subscription, at } => self.notification(subscription, at, false),
-            Observation::Fetched { subscription, at, seen, trigger, lateness } => {
-                self.fetched(subscription, at, seen, trigger, lateness);
-            }
+            Observation::Fetched(fetch) => self.fetched(fetch),
             Observation::Sent(sent) => self.sent(*sent),
             Observation::Answered { key, at, outcome, lag } => self.answered(key, at, &outcome, lag),
             Observation::Read { arrival, at, outcome, seen, lag } => {
@@ -178,14 +176,16 @@ impl Ledger {
         let subscription = &mut self.subscriptions[subscription as usize];
         let log = &self.keys[subscription.key as usize];
         subscription.notifications += 1;
-        // A notification names no version. It is surely a repeat if nothing was published since the one
-        // that was ignored, or if there have been more notifications than publishes.
+        // A notification names no version, so a repeat has to be told from the first one of a publish
+        // that was already on its way. The slack of one is for the seed's own notification.
+        let is_surplus = |slack| subscription.notifications > log.last_sent + slack;
         let gap =
             subscription.ignored.filter(|&(_, newest)| newest == log.last_sent).map(|(then, _)| at - then);
-        let repeated = gap.is_some() || subscription.notifications > log.last_sent + 1;
+        let gap = gap.filter(|&gap| is_surplus(0) || gap >= SHORTEST_DOUBTFUL_GAP);
+        let repeated = gap.is_some() || is_surplus(1);
         subscription.ignored = (!heard).then_some((at, log.last_sent));
-        if heard && subscription.notified_at.is_none() {
-            (subscription.notified_at, subscription.repeated) = (Some(at), gap.is_some());
+        if gap.is_some() {
+            subscription.repeated_at = Some(at);
         }
         if log.measuring {
             self.tally.notifications += 1;
@@ -195,13 +195,12 @@ impl Ledger {
         }
     }
 
-    fn fetched(&mut self, subscription: u32, at: Duration, seen: Seen, trigger: Trigger, lateness: Lateness) {
+    fn fetched(&mut self, Fetch { subscription, learned_at, at, seen, trigger, lateness }: Fetch) {
         let (subscription, tally) = (&mut self.subscriptions[subscription as usize], &mut self.tally);
         let log = &mut self.keys[subscription.key as usize];
         tally.fetches += u64::from(log.measuring);
         self.started += u64::from(!std::mem::replace(&mut subscription.has_fetched, true));
-        let (notified_at, repeated) =
-            (subscription.notified_at.take(), std::mem::take(&mut subscription.repeated));
+
         let invented = log.is_invented(seen);
         let held = std::mem::replace(&mut subscription.holds, if invented { Seen::Foreign } else { seen });
         let version = match (held, subscription.holds) {
@@ -212,7 +211,7 @@ impl Ledger {
             (_, Seen::Version(version)) => version,
         };
         let cause = match trigger {
-            Trigger::Push if repeated => Cause::Retry,
+            Trigger::Push if subscription.repeated_at == Some(learned_at) => Cause::Retry,
             Trigger::Push => Cause::Push,
             Trigger::Start | Trigger::Reconnect => Cause::Reconnect,
             Trigger::Resync => Cause::Resync,
@@ -222,7 +221,7 @@ impl Ledger {
             let delivered_by = (entry.sent.sequence == version).then_some(cause);
             entry.reach(
                 tally,
-                Reached { at, notified_at, delivered_by, lag: lateness.total.saturating_sub(late_then) },
+                Reached { at, learned_at, delivered_by, lag: lateness.total.saturating_sub(late_then) },
             );
         }
         subscription.cursor = subscription.cursor.max(version);

@@ -33,13 +33,7 @@ pub enum Observation {
         subscription: u32,
         at: Duration,
     },
-    Fetched {
-        subscription: u32,
-        at: Duration,
-        seen: Seen,
-        trigger: Trigger,
-        lateness: Lateness,
-    },
+    Fetched(Fetch),
     Sent(Box<Sent>),
     /// The key's write in flight is over.
     Answered {
@@ -59,6 +53,17 @@ pub enum Observation {
         arrival: Arrival,
         at: Duration,
     },
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Fetch {
+    pub subscription: u32,
+    /// When the client heard of the change.
+    pub learned_at: Duration,
+    pub at: Duration,
+    pub seen: Seen,
+    pub trigger: Trigger,
+    pub lateness: Lateness,
 }
 
 #[derive(Debug, Clone)]

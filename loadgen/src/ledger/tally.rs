@@ -104,7 +104,7 @@ impl Tally {
         // A push may overtake the ack, and a fetch may find a version newer than its notification. The
         // marks are put in order, so the phases always add up to the latency.
         let held = reached.at.max(sent.at);
-        let notified = reached.notified_at.unwrap_or(held).clamp(sent.at, held);
+        let notified = reached.learned_at.clamp(sent.at, held);
         let marks = [sent.arrival.planned, sent.at, acked_at.clamp(sent.at, notified), notified, held];
         for (phase, ends) in self.phases.iter_mut().zip(marks.windows(2)) {
             phase.record(ends[1].saturating_sub(ends[0]));

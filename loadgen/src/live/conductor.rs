@@ -92,10 +92,11 @@ impl<'a> Conductor<'a> {
 
         let drain = Mark::take(clock.now(), &gauges);
         let drain_deadline = drain.at + scenario.drain.0;
-        self.observer
+        let settled = self
+            .observer
             .settle(Phase::Draining, &recorder, warmup.total() + planned.total(), drain_deadline)
             .await;
-        let window = Window { start, drain, end: Mark::take(clock.now(), &gauges) };
+        let window = Window { start, drain, end: Mark::take(clock.now(), &gauges), settled };
         self.observer.meters().for_each(Meter::sample);
         let schedule_lag =
             self.senders.take().expect("`connect` started them").finish(Duration::ZERO).await?;

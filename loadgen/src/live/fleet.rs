@@ -13,7 +13,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::lane::{LagGauge, Lane};
 use super::recorder::Reporter;
-use crate::ledger::{Lateness, Observation};
+use crate::ledger::{Fetch, Lateness, Observation};
 use crate::plan::Plan;
 
 pub struct Fleet {
@@ -91,13 +91,13 @@ impl Host for Subscriber {
             Event::Notified { slot } => {
                 Observation::Notified { client, subscription: subscription(slot), at }
             }
-            Event::Fetched { slot, document, trigger } => {
+            Event::Fetched { slot, document, trigger, learned_at } => {
                 let subscription = subscription(slot);
                 let seen = shared
                     .plan
                     .identify(shared.plan.subscriptions[subscription as usize], document.as_deref());
                 let lateness = Lateness { thread: shared.thread, total: shared.gauge.lateness(at) };
-                Observation::Fetched { subscription, at, seen, trigger, lateness }
+                Observation::Fetched(Fetch { subscription, learned_at, at, seen, trigger, lateness })
             }
             Event::Answer { .. } => return,
         });

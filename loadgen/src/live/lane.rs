@@ -29,14 +29,34 @@ pub struct LagGauge(Mutex<Lag>);
 struct Lag {
     next_tick: Duration,
     late: Duration,
+    /// The end of the last late spell, so that overlapping spells count once.
+    counted_until: Duration,
     ticks: Timing,
+}
+
+impl Lag {
+    fn uncounted(&self, due: Duration, now: Duration) -> Duration {
+        now.saturating_sub((due + TIMER_SLACK).max(self.counted_until))
+    }
+
+    fn ran(&mut self, due: Duration, now: Duration) {
+        let late = self.uncounted(due, now);
+        if !late.is_zero() {
+            (self.late, self.counted_until) = (self.late + late, now);
+        }
+    }
 }
 
 impl LagGauge {
     /// How long the thread has been running late in all, including the present delay.
     pub fn lateness(&self, now: Duration) -> Duration {
         let lag = self.0.lock();
-        lag.late + now.saturating_sub(lag.next_tick + TIMER_SLACK)
+        lag.late + lag.uncounted(lag.next_tick, now)
+    }
+
+    /// Notes work that was taken up only now. A backlog in a channel does not delay the timer.
+    pub fn took_up(&self, due: Duration, now: Duration) {
+        self.0.lock().ran(due, now);
     }
 
     /// The delays of the ticks since the last call.
@@ -50,7 +70,7 @@ impl LagGauge {
             clock.sleep_until(due).await;
             let (mut lag, now) = (self.0.lock(), clock.now());
             lag.ticks.record(now.saturating_sub(due));
-            lag.late += now.saturating_sub(due + TIMER_SLACK);
+            lag.ran(due, now);
             lag.next_tick = now + TICK;
         }
     }
@@ -59,7 +79,12 @@ impl LagGauge {
 impl Lane {
     pub fn spawn(name: &str, clock: Clock) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let lag = Lag { next_tick: clock.now() + TICK, late: Duration::ZERO, ticks: Timing::default() };
+        let lag = Lag {
+            next_tick: clock.now() + TICK,
+            late: Duration::ZERO,
+            counted_until: Duration::ZERO,
+            ticks: Timing::default(),
+        };
         let gauge = Arc::new(LagGauge(Mutex::new(lag)));
         let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
         // A task of its own: the future in `block_on` would jump the queue.

@@ -1,6 +1,7 @@
 //! The servers under test, and the untimed calls to them: seeding, reading back, and cleaning up.
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use confstorm_client::live::{Caller, ServerList};
 use confstorm_client::{Client, Profile};
 use confstorm_proto::{GRPC_PORT_OFFSET, Request, Response, STATS_PATH, ServerStats};
 use confstorm_wire::Clock;
-use futures_util::{StreamExt, TryStreamExt, future, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, future, stream};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper_util::client::legacy::Client as HttpClient;
 use hyper_util::rt::TokioExecutor;
@@ -85,25 +86,38 @@ impl Nodes {
 
     /// Publishes version 0 of every key.
     pub async fn seed(&self) -> Result<(), RunError> {
-        let seeded = self.write_all(|key| self.plan.publish(key, 0), &Response::Published).await;
+        let seeded =
+            self.write_all(|key| self.plan.publish(key, 0), &Response::Published).try_collect().await;
         seeded.map_err(|error| RunError(format!("the server did not store the run's configs: {error}")))
     }
 
-    pub async fn remove_keys(&self) -> Result<(), String> {
-        self.write_all(|key| Request::Remove(self.plan.wire_key(key)), &Response::Removed).await
+    /// Goes on past a refusal, and stops only when the server no longer answers.
+    pub async fn remove_keys(&self) -> Result<(), ControlError> {
+        let mut removals =
+            pin!(self.write_all(|key| Request::Remove(self.plan.wire_key(key)), &Response::Removed));
+        let mut outcome = Ok(());
+        while let Some(removal) = removals.next().await {
+            if let Err(ControlError::Unanswered(_)) = removal {
+                return removal;
+            }
+            outcome = outcome.and(removal);
+        }
+        outcome
     }
 
-    async fn write_all(&self, request: impl Fn(u32) -> Request, success: &Response) -> Result<(), String> {
+    fn write_all(
+        &self,
+        request: impl Fn(u32) -> Request,
+        success: &Response,
+    ) -> impl Stream<Item = Result<(), ControlError>> {
         let caller = self.control.iter().find(|caller| caller.is_connected()).unwrap_or(&self.control[0]);
-        let write = async |key| match call(caller, request(key)).await? {
-            response if response == *success => Ok(()),
-            _ => Err("the reply had another request's type".to_owned()),
+        let write = move |request| async move {
+            match call(caller, request).await? {
+                response if response == *success => Ok(()),
+                _ => Err(ControlError::Refused("the reply had another request's type".to_owned())),
+            }
         };
-        stream::iter(0..self.plan.key_count())
-            .map(write)
-            .buffer_unordered(self.concurrency())
-            .try_collect()
-            .await
+        stream::iter(0..self.plan.key_count()).map(request).map(write).buffer_unordered(self.concurrency())
     }
 
     /// Reads every key from every node. A key that is not current is read again until `deadline`,
@@ -112,14 +126,14 @@ impl Nodes {
         &self,
         is_current: impl Fn(u32, Seen) -> bool,
         deadline: Duration,
-    ) -> Vec<Result<Vec<Seen>, String>> {
+    ) -> Vec<Result<Vec<Seen>, ControlError>> {
         let read_node = async |caller: &Caller| {
             let mut values = vec![Seen::Absent; self.plan.key_count() as usize];
             let mut keys: Vec<u32> = (0..self.plan.key_count()).collect();
             loop {
                 let read = async |key: u32| match call(caller, self.plan.query(key)).await? {
                     Response::Config(document) => {
-                        Ok::<_, String>((key, self.plan.identify(key, Some(&document))))
+                        Ok::<_, ControlError>((key, self.plan.identify(key, Some(&document))))
                     }
                     _ => Ok((key, Seen::Absent)),
                 };
@@ -157,14 +171,21 @@ impl Nodes {
     }
 }
 
-/// A refusal is an error.
-async fn call(caller: &Caller, request: Request) -> Result<Response, String> {
+#[derive(Debug, thiserror::Error)]
+pub enum ControlError {
+    #[error("{}", .0.escape_debug())]
+    Refused(String),
+    #[error("{0}")]
+    Unanswered(Arc<str>),
+}
+
+async fn call(caller: &Caller, request: Request) -> Result<Response, ControlError> {
     if !caller.is_connected() {
-        caller.connected(CONNECT_PATIENCE).await.map_err(|reason| reason.to_string())?;
+        caller.connected(CONNECT_PATIENCE).await.map_err(ControlError::Unanswered)?;
     }
     match tokio::time::timeout(CALL_PATIENCE, caller.call(request)).await {
-        Ok(Ok(Response::Refused(refusal))) => Err(refusal.to_string().escape_debug().to_string()),
-        Ok(result) => result.map_err(|error| error.to_string()),
-        Err(_) => Err(format!("no answer in {CALL_PATIENCE:?}")),
+        Ok(Ok(Response::Refused(refusal))) => Err(ControlError::Refused(refusal.to_string())),
+        Ok(result) => result.map_err(|error| ControlError::Unanswered(error.to_string().into())),
+        Err(_) => Err(ControlError::Unanswered(format!("no answer in {CALL_PATIENCE:?}").into())),
     }
 }

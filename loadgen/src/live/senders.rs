@@ -148,6 +148,7 @@ impl Sender {
 
     fn pick_up(&mut self, arrival: Arrival) {
         let now = self.clock.now();
+        self.gauge.took_up(arrival.planned, now);
         let call = Due { arrival, picked_at: now, lateness_then: self.gauge.lateness(now) };
         if arrival.measured {
             self.schedule_lag.record(now.saturating_sub(arrival.planned));

@@ -41,6 +41,8 @@ pub struct Window {
     pub start: Mark,
     pub drain: Mark,
     pub end: Mark,
+    /// Whether the drain ended before its deadline.
+    pub settled: bool,
 }
 
 impl Window {
@@ -55,7 +57,7 @@ impl Window {
         schedule_lag: &Timing,
         accounts: &Accounts,
     ) -> Generator {
-        let Self { start, drain, end } = self;
+        let Self { start, drain, end, settled } = self;
         let mut ticks = drain.ticks.clone();
         ticks.merge(&end.ticks);
         Generator {
@@ -65,7 +67,7 @@ impl Window {
             schedule_lag_ms: schedule_lag.summary(),
             loop_lag_ms: ticks.summary(),
             late_share: end.late_share_since(start),
-            late_share_of_drain: end.late_share_since(drain),
+            late_share_of_drain: (!settled).then(|| end.late_share_since(drain)),
             net_of_lag: accounts.net_of_lag.clone(),
             throttled_ms: end.contention.throttled_ms_since(start.contention),
             steal_share: end.contention.steal_share_since(start.contention),

@@ -48,8 +48,8 @@ pub struct Generator {
     pub loop_lag_ms: Option<Latency>,
     /// The share of the measured time and the drain in which the worst thread was running late.
     pub late_share: f64,
-    /// The same, for the drain alone.
-    pub late_share_of_drain: f64,
+    /// The same, for the drain alone. Null unless the drain ran out.
+    pub late_share_of_drain: Option<f64>,
     pub net_of_lag: NetOfLag,
     /// Time in which a CPU quota held back this process's control group.
     pub throttled_ms: Option<u64>,

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use confstorm_core::Eviction;
-use confstorm_wire::{Alarm, Cork, CorkedIo, WINDOW_BYTES};
+use confstorm_wire::{Alarm, Cork, CorkedIo, SMALL_FRAME_BUDGET, WINDOW_BYTES};
 use futures_util::future::BoxFuture;
 use tokio::net::TcpStream;
 
@@ -61,6 +61,7 @@ impl Connection {
         let handshake = h2::server::Builder::new()
             .initial_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES)
+            .data_frame_budget(SMALL_FRAME_BUDGET)
             .max_concurrent_streams(MAX_CALLS)
             .max_header_list_size(MAX_HEADER_BYTES)
             .handshake(io);
