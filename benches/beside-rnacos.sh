@@ -40,11 +40,25 @@ start_server() {
       RNACOS_DATA_DIR=$data RUST_LOG=error taskset -c 0 "$rnacos" >/dev/null 2>&1 &
   fi
   pid=$!
-  # r-nacos opens its ports before it has elected itself leader, so wait until it takes a write.
-  local probe=(--data 'dataId=probe&group=probe&content=x' "http://127.0.0.1:$port/nacos/v1/cs/configs")
-  [[ $1 == r-nacos ]] || probe=("http://127.0.0.1:$port/nacos/v1/console/health/readiness")
-  curl --silent --fail --noproxy '*' --retry 30 --retry-delay 1 --retry-all-errors --output /dev/null "${probe[@]}"
-  kill -0 "$pid"
+  local url="http://127.0.0.1:$port/nacos/v1/cs/configs?dataId=probe&group=probe"
+  local curl=(curl --silent --fail --noproxy '*' --retry-delay 1 --retry-all-errors --output /dev/null)
+  "${curl[@]}" --retry 30 --data content=x "$url" && "${curl[@]}" --retry 2 "$url" && kill -0 "$pid"
+}
+
+stop_server() {
+  kill "$pid"
+  wait "$pid" || true
+  pid=
+}
+
+# Now and then a fresh r-nacos acknowledges writes and stores none, until it is started again.
+start_working_server() {
+  for _ in 1 2 3 4 5; do
+    start_server "$1" && return
+    stop_server
+  done
+  echo "$1 does not serve what it has acknowledged" >&2
+  return 1
 }
 
 for case in "${cases[@]}"; do
@@ -54,14 +68,12 @@ for case in "${cases[@]}"; do
     ((round % 2)) || order=(r-nacos confstorm)
     for server in "${order[@]}"; do
       echo "$case, round $round: $server" >&2
-      start_server "$server"
+      start_working_server "$server"
       # Without thresholds, a run passes unless it lost or failed something.
       taskset -c 1 "$confstorm" run "${scenario[@]}" --set 'thresholds={}' --set "seed=$round" \
         --target "127.0.0.1:$port" --pid "$pid" --out "$scratch/$case/$server/$round" >"$scratch/screen" 2>&1 ||
         { cat "$scratch/screen" >&2; exit 1; }
-      kill "$pid"
-      wait "$pid" || true
-      pid=
+      stop_server
     done
   done
 done

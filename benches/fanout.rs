@@ -21,8 +21,8 @@ fn fanout(c: &mut Criterion) {
         let mut node = Node::new(NotifyPolicy::default(), &table, Revision(0), Vec::new());
         let connect = |id| {
             let mut session = Session::new(SessionId(id), "".into(), rules.clone(), NOW);
-            session.register(NOW, Setup { client_ip: "192.0.2.1".into(), wants_ack: false });
-            session.request(NOW, &table, listen(HeldMd5::Nothing));
+            session.register(NOW, Setup { client_ip: "192.0.2.1".into(), ..Setup::default() });
+            session.request(NOW, &table, listen(HeldMd5::Nothing), None);
             session
         };
         let mut sessions: Vec<_> = (0..listeners).map(connect).collect();
@@ -44,14 +44,19 @@ fn fanout(c: &mut Criterion) {
                 let fanout = node.next_fanout(NOW, &table).unwrap();
                 for SessionId(id) in fanout.sessions {
                     let session = &mut sessions[id as usize];
-                    session.changed(NOW, &fanout.key);
+                    session.changed(NOW, &fanout.key, &fanout.audience);
                     let Some(ServerMessage::Notify { id, .. }) = session.next_message(NOW) else {
                         panic!("no push")
                     };
                     session.acknowledge(NOW, &id, true);
-                    session.request(NOW, &table, listen(HeldMd5::Nothing));
-                    session.request(NOW, &table, Ok(Request::Query { key: key.clone(), notified: true }));
-                    session.request(NOW, &table, listen(new));
+                    session.request(NOW, &table, listen(HeldMd5::Nothing), None);
+                    session.request(
+                        NOW,
+                        &table,
+                        Ok(Request::Query { key: key.clone(), tag: None, notified: true }),
+                        None,
+                    );
+                    session.request(NOW, &table, listen(new), None);
                 }
                 node.fanout_done(NOW, fanout.ticket);
             });

@@ -165,7 +165,10 @@ fn an_idle_client_checks_health_every_five_seconds_and_resyncs_after_three_minut
 #[test]
 fn four_unanswered_health_checks_end_the_connection_and_its_calls() {
     let mut bench = Bench::watching(&[]);
-    assert_eq!(bench.feed(Input::Call { token: 9, request: Request::Remove(key("x")) }), "Remove");
+    assert_eq!(
+        bench.feed(Input::Call { token: 9, request: Request::Remove { key: key("x"), tag: None } }),
+        "Remove"
+    );
     let steps = [(); 5].map(|()| bench.wait());
     assert_eq!(
         steps[..4],

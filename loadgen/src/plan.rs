@@ -110,7 +110,7 @@ impl Plan {
         self.sets.values().map(|set| self.keys[set.start as usize].1.size()).max().unwrap_or(0)
     }
 
-    pub fn wire_key(&self, key: u32) -> WireKey {
+    fn wire_key(&self, key: u32) -> WireKey {
         self.keys[key as usize].0.clone().into()
     }
 
@@ -127,7 +127,11 @@ impl Plan {
     }
 
     pub fn query(&self, key: u32) -> Request {
-        Request::Query { key: self.wire_key(key), notified: false }
+        Request::Query { key: self.wire_key(key), tag: None, notified: false }
+    }
+
+    pub fn remove(&self, key: u32) -> Request {
+        Request::Remove { key: self.wire_key(key), tag: None }
     }
 
     pub fn identify(&self, key: u32, document: Option<&Document>) -> Seen {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use md5::Digest;
 
-use crate::{InvalidParam, MAX_MESSAGE_BYTES, WireKey};
+use crate::{InvalidParam, MAX_MESSAGE_BYTES, Tag, Variant, WireKey};
 
 /// The digest by which Nacos compares content.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -47,7 +47,7 @@ impl HeldMd5 {
         self == current.into()
     }
 
-    pub(crate) fn parse(text: Option<&str>) -> Self {
+    pub fn parse(text: Option<&str>) -> Self {
         let mut digest = [0; 16];
         match text {
             Some("") => Self::Nothing,
@@ -61,7 +61,7 @@ impl HeldMd5 {
         }
     }
 
-    pub(crate) fn text(self) -> String {
+    pub fn text(self) -> String {
         match self {
             Self::Nothing => String::new(),
             Self::Digest(md5) => md5.to_string(),
@@ -97,6 +97,11 @@ impl Content {
         &self.text
     }
 
+    /// The text, without a copy.
+    pub fn to_bytes(&self) -> Bytes {
+        Bytes::from_owner(Arc::<[u8]>::from(self.text.clone()))
+    }
+
     pub fn md5(&self) -> Md5 {
         self.md5
     }
@@ -115,6 +120,8 @@ pub struct Details {
     pub usage: Option<Box<str>>,
     pub effect: Option<Box<str>>,
     pub schema: Option<Box<str>>,
+    /// Comma-separated addresses. They make a publication the beta.
+    pub beta_ips: Option<Box<str>>,
 }
 
 impl Details {
@@ -128,6 +135,7 @@ impl Details {
             ("use", &self.usage, 32),
             ("effect", &self.effect, 32),
             ("schema", &self.schema, 32768),
+            ("betaIps", &self.beta_ips, 32768),
         ];
         for (field, value, limit) in limits {
             if value.as_ref().is_some_and(|value| value.chars().count() > limit) {
@@ -147,6 +155,7 @@ impl Details {
 #[non_exhaustive]
 pub struct Publication {
     pub key: WireKey,
+    pub variant: Variant,
     pub content: Content,
     /// Store it only if the config is missing or has this md5.
     pub cas: Option<HeldMd5>,
@@ -178,13 +187,23 @@ impl Publication {
             }
         }
         details.check()?;
-        Ok(Self { key, content: Content::new(text), cas, details })
+        let variant = if details.beta_ips.is_some() { Variant::Beta } else { Variant::Formal };
+        Ok(Self { key, variant, content: Content::new(text), cas, details })
+    }
+
+    /// Aims it at a tag. As in Nacos, a beta stays a beta.
+    pub fn tagged(mut self, tag: Option<Tag>) -> Self {
+        if self.variant != Variant::Beta {
+            self.variant = tag.into();
+        }
+        self
     }
 }
 
 /// One version of a config as a query returns it.
 #[derive(Debug)]
 pub struct Document {
+    pub variant: Variant,
     pub content: Content,
     pub content_type: Option<Box<str>>,
     pub data_key: Option<Box<str>>,
@@ -200,13 +219,27 @@ impl Document {
         data_key: Option<Box<str>>,
         modified_ms: i64,
     ) -> Self {
-        Self { content, content_type, data_key, modified_ms, frame: OnceLock::new() }
+        Self {
+            variant: Variant::Formal,
+            content,
+            content_type,
+            data_key,
+            modified_ms,
+            frame: OnceLock::new(),
+        }
+    }
+
+    pub fn with_type(&self, content_type: Option<Box<str>>) -> Self {
+        Self {
+            variant: self.variant.clone(),
+            ..Self::new(self.content.clone(), content_type, self.data_key.clone(), self.modified_ms)
+        }
     }
 }
 
 impl PartialEq for Document {
     fn eq(&self, other: &Self) -> bool {
-        (&self.content, &self.content_type, &self.data_key, self.modified_ms)
-            == (&other.content, &other.content_type, &other.data_key, other.modified_ms)
+        (&self.variant, &self.content, &self.content_type, &self.data_key, self.modified_ms)
+            == (&other.variant, &other.content, &other.content_type, &other.data_key, other.modified_ms)
     }
 }

@@ -31,6 +31,17 @@ impl Payload {
         self.metadata.as_ref().and_then(|metadata| str::from_utf8(&metadata.r#type).ok()).unwrap_or("")
     }
 
+    /// A request header that is not blank. The name's case does not matter.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let header = self
+            .metadata
+            .as_ref()?
+            .headers
+            .iter()
+            .find(|header| header.name.eq_ignore_ascii_case(name.as_bytes()))?;
+        str::from_utf8(&header.value).ok().filter(|value| !value.trim().is_empty())
+    }
+
     pub fn json(&self) -> &[u8] {
         self.body.as_ref().map_or(&[], |body| &body.value)
     }

@@ -20,11 +20,15 @@ impl ConfigKey {
     pub fn new(data_id: &str, group: &str, namespace: &str) -> Result<Self, InvalidParam> {
         check_name("dataId", data_id, 255, "_-.:")?;
         check_name("group", group, 128, "_-.:")?;
-        let namespace = if namespace == PUBLIC { "" } else { namespace };
-        if !namespace.is_empty() {
-            check_name("tenant", namespace, 64, "_-")?;
+        Ok(Self([data_id, group, Self::namespace_id(namespace)?].join("+").into()))
+    }
+
+    /// A namespace's id as it is stored.
+    pub fn namespace_id(written: &str) -> Result<&str, InvalidParam> {
+        match written {
+            "" | PUBLIC => Ok(""),
+            id => check_name("tenant", id, 64, "_-").map(|()| id),
         }
-        Ok(Self([data_id, group, namespace].join("+").into()))
     }
 
     /// The data id, the group and the namespace, which is empty for the default one.
@@ -35,7 +39,7 @@ impl ConfigKey {
     }
 }
 
-fn check_name(field: &str, name: &str, limit: usize, marks: &str) -> Result<(), InvalidParam> {
+pub(crate) fn check_name(field: &str, name: &str, limit: usize, marks: &str) -> Result<(), InvalidParam> {
     let legal = |byte: u8| byte.is_ascii_alphanumeric() || marks.as_bytes().contains(&byte);
     let fault = if name.is_empty() {
         "is required".to_owned()
@@ -86,7 +90,8 @@ impl From<ConfigKey> for WireKey {
 }
 
 impl WireKey {
-    pub(crate) fn parse(
+    /// From the `dataId`, `group` and `tenant` fields.
+    pub fn parse(
         data_id: Option<&str>,
         group: Option<&str>,
         tenant: Option<&str>,
@@ -101,7 +106,7 @@ impl WireKey {
     }
 
     /// The `dataId`, `group` and `tenant` fields.
-    pub(crate) fn fields(&self) -> (&str, &str, Option<&str>) {
+    pub fn fields(&self) -> (&str, &str, Option<&str>) {
         let (data_id, group, namespace) = self.key.names();
         let tenant = match self.spelling {
             Spelling::Plain => Some(namespace),

@@ -11,6 +11,7 @@ mod request;
 mod response;
 mod stats;
 mod stream;
+mod variant;
 
 pub use content::{Content, Details, Document, HeldMd5, Md5, Publication};
 pub use frame::{FrameError, FrameReader, MAX_MESSAGE_BYTES, whole_message};
@@ -21,6 +22,7 @@ pub use request::{BadRequest, Envelope, ListenEntry, Request, RequestKind};
 pub use response::{ErrorCode, Refusal, Response};
 pub use stats::{STATS_PATH, ServerStats, StageCounters, Stages};
 pub use stream::{AckKind, ClientMessage, RequestId, ServerMessage, Setup};
+pub use variant::{TAG_HEADER, Tag, Variant};
 
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/_.rs"));

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::json::{Empty, Keyed, Requested, Text, as_str, text, unless_blank};
-use crate::{Details, Header, HeldMd5, InvalidParam, Malformed, Md5, Payload, Publication, WireKey};
+use crate::{Details, Header, HeldMd5, InvalidParam, Malformed, Md5, Payload, Publication, Tag, WireKey};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Request {
@@ -13,10 +13,15 @@ pub enum Request {
     /// `notified` says that a change, not the application, asked. Nacos only logs it.
     Query {
         key: WireKey,
+        tag: Option<Tag>,
         notified: bool,
     },
     Publish(Box<Publication>),
-    Remove(WireKey),
+    /// Removes the tag's version, or else the formal one.
+    Remove {
+        key: WireKey,
+        tag: Option<Tag>,
+    },
     Listen(Vec<ListenEntry>),
     Unlisten(Vec<ListenEntry>),
 }
@@ -69,7 +74,7 @@ impl Request {
             Self::HealthCheck => RequestKind::HealthCheck,
             Self::Query { .. } => RequestKind::Query,
             Self::Publish(_) => RequestKind::Publish,
-            Self::Remove(_) => RequestKind::Remove,
+            Self::Remove { .. } => RequestKind::Remove,
             Self::Listen(_) | Self::Unlisten(_) => RequestKind::Listen,
         }
     }
@@ -83,10 +88,16 @@ impl Request {
             RequestKind::ServerCheck => Ok(Ok(Self::ServerCheck)),
             RequestKind::HealthCheck => payload.parse().map(|Empty {}| Ok(Self::HealthCheck)),
             RequestKind::Query => payload.parse().map(|body: Keyed| {
-                Ok(Self::Query { key: formal_key(&body)?, notified: body.notify.unwrap_or(false) })
+                Ok(Self::Query {
+                    key: body.key()?,
+                    tag: Tag::parse(as_str(&body.tag))?,
+                    notified: body.notify.unwrap_or(false),
+                })
             }),
             RequestKind::Publish => payload.parse().map(PublishBody::check),
-            RequestKind::Remove => payload.parse().map(|body: Keyed| formal_key(&body).map(Self::Remove)),
+            RequestKind::Remove => payload.parse().map(|body: Keyed| {
+                Ok(Self::Remove { key: body.key()?, tag: Tag::parse(as_str(&body.tag))? })
+            }),
             RequestKind::Listen => payload.parse().map(ListenBody::check),
         };
         checked.map_err(BadRequest::Unparseable)?.map_err(|fault| BadRequest::Invalid(kind, fault))
@@ -99,14 +110,14 @@ impl Request {
             Self::ServerCheck | Self::HealthCheck => {
                 Payload::encode_json(name, &Requested::internal(Empty {}))
             }
-            Self::Query { key, notified } => Payload::encode_json(
+            Self::Query { key, tag, notified } => Payload::encode_json(
                 name,
-                &Requested::config(Keyed { notify: Some(*notified), ..Keyed::of(key) }),
+                &Requested::config(Keyed { notify: Some(*notified), ..tagged(key, tag) }),
             ),
             Self::Publish(publication) => {
                 Payload::encode_json(name, &Requested::config(PublishBody::of(publication)))
             }
-            Self::Remove(key) => Payload::encode_json(name, &Requested::config(Keyed::of(key))),
+            Self::Remove { key, tag } => Payload::encode_json(name, &Requested::config(tagged(key, tag))),
             Self::Listen(entries) | Self::Unlisten(entries) => {
                 let body = ListenBody::of(entries, matches!(self, Self::Listen(_)));
                 Payload::encode_json(name, &Requested::config(body))
@@ -153,19 +164,8 @@ fn header(name: &'static str, value: impl Into<Bytes>) -> Header {
     Header { name: name.into(), value: value.into() }
 }
 
-/// Serving a tag or beta request as a formal one would reach every client, so it is refused.
-fn refuse_variant(field: &str, value: &Option<Text>) -> Result<(), InvalidParam> {
-    match unless_blank(value) {
-        Some(_) => {
-            Err(InvalidParam(format!("{field} is not supported: this server holds formal configs only")))
-        }
-        None => Ok(()),
-    }
-}
-
-fn formal_key(body: &Keyed) -> Result<WireKey, InvalidParam> {
-    refuse_variant("tag", &body.tag)?;
-    body.key()
+fn tagged<'a>(key: &'a WireKey, tag: &'a Option<Tag>) -> Keyed<'a> {
+    Keyed { tag: tag.as_ref().and_then(|tag| text(tag.as_str())), ..Keyed::of(key) }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -224,6 +224,8 @@ impl<'a> PublishBody<'a> {
             ("use", details.usage.as_deref()),
             ("effect", details.effect.as_deref()),
             ("schema", details.schema.as_deref()),
+            ("betaIps", details.beta_ips.as_deref()),
+            ("tag", publication.variant.tag()),
         ];
         let addition_map = additions.into_iter().filter_map(|(name, value)| Some((name, text(value?))));
         Self {
@@ -240,8 +242,7 @@ impl<'a> PublishBody<'a> {
         let key = WireKey::parse(as_str(&self.data_id), as_str(&self.group), as_str(&self.tenant))?;
         let additions = self.addition_map.unwrap_or_default();
         let addition = |name| additions.get(name).unwrap_or(&None);
-        refuse_variant("tag", addition("tag"))?;
-        refuse_variant("betaIps", addition("betaIps"))?;
+        let tag = Tag::parse(as_str(addition("tag")))?;
         let detail = |name| unless_blank(addition(name)).map(Box::from);
         let details = Details {
             content_type: detail("type"),
@@ -253,9 +254,10 @@ impl<'a> PublishBody<'a> {
             usage: detail("use"),
             effect: detail("effect"),
             schema: detail("schema"),
+            beta_ips: detail("betaIps"),
         };
         let cas = unless_blank(&self.cas_md5).map(|md5| HeldMd5::parse(Some(md5)));
         let publication = Publication::new(key, as_str(&self.content).unwrap_or(""), cas, details)?;
-        Ok(Request::Publish(Box::new(publication)))
+        Ok(Request::Publish(Box::new(publication.tagged(tag))))
     }
 }

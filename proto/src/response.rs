@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::json::{Keyed, Text, as_str, text, unless_blank};
-use crate::{Content, Document, Malformed, Payload, RequestKind, WireKey, whole_message};
+use crate::{Content, Document, Malformed, Payload, RequestKind, Tag, Variant, WireKey, whole_message};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Response {
@@ -18,6 +18,11 @@ pub enum Response {
     Healthy,
     Config(Arc<Document>),
     NotFound,
+    /// The key has versions, and none for this client. It decodes as `NotFound`.
+    NoSuchVersion {
+        content_type: Option<Box<str>>,
+        tag: Option<Tag>,
+    },
     Published,
     Removed,
     /// The listened keys whose md5 differs from the client's.
@@ -56,6 +61,7 @@ impl Refusal {
 }
 
 const SUCCESS: i32 = 200;
+const NOT_FOUND_MESSAGE: &str = "config data not exist";
 const ERROR_RESPONSE: &str = "ErrorResponse";
 
 impl Response {
@@ -98,10 +104,21 @@ impl Response {
                 body.content_type = text(document.content_type.as_deref().unwrap_or("text"));
                 body.encrypted_data_key = text(document.data_key.as_deref().unwrap_or(""));
                 body.last_modified = Some(document.modified_ms);
+                body.beta = Some(document.variant == Variant::Beta);
+                body.tag = document.variant.tag().and_then(text);
                 Some(RequestKind::Query)
             }
             Self::NotFound => {
-                body.fail(ErrorCode::NOT_FOUND, "config data not exist");
+                body.fail(ErrorCode::NOT_FOUND, NOT_FOUND_MESSAGE);
+                Some(RequestKind::Query)
+            }
+            Self::NoSuchVersion { content_type, tag } => {
+                body.fail(ErrorCode::NOT_FOUND, NOT_FOUND_MESSAGE);
+                body.content_type = text(content_type.as_deref().unwrap_or("text"));
+                match tag {
+                    Some(tag) => (body.tag, body.last_modified) = (text(tag.as_str()), Some(-1)),
+                    None => body.md5 = text(""),
+                }
                 Some(RequestKind::Query)
             }
             Self::Published => Some(RequestKind::Publish),
@@ -118,7 +135,7 @@ impl Response {
         // The Rust SDK needs these in failures too.
         if kind == Some(RequestKind::Query) {
             body.last_modified.get_or_insert(0);
-            body.beta = Some(false);
+            body.beta.get_or_insert(false);
         } else if kind == Some(RequestKind::Listen) {
             body.changed_configs.get_or_insert_default();
         }
@@ -143,7 +160,7 @@ impl Response {
     }
 }
 
-/// The fields of all responses. Nulls are never written, and neither is `tag`: both break SDKs.
+/// The fields of all responses. Nulls are never written, nor a `tag` that nobody asked for: both break SDKs.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct ResponseBody<'a> {
@@ -167,6 +184,8 @@ struct ResponseBody<'a> {
     last_modified: Option<i64>,
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     beta: Option<bool>,
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    tag: Option<Text<'a>>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
     changed_configs: Option<Vec<Keyed<'a>>>,
     /// Derived: clients judge by `resultCode` alone.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::json::{Keyed, Requested, Text, as_str, text};
-use crate::{Malformed, Payload, WireKey};
+use crate::{Malformed, Payload, TAG_HEADER, Tag, WireKey};
 
 /// Ties an answer to the server's request.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -101,12 +101,14 @@ pub enum ClientMessage {
 }
 
 /// A client's introduction.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Setup {
     /// The client's own idea of its address.
     pub client_ip: Box<str>,
     /// Only a client that sends an `abilityTable` expects an acknowledgement.
     pub wants_ack: bool,
+    /// The tag whose changes it wants to hear of.
+    pub tag: Option<Tag>,
 }
 
 /// The response type of an ack. Servers must not rely on it: Go and Python send the wrong one.
@@ -143,6 +145,8 @@ struct AckBody<'a> {
 #[serde(rename_all = "camelCase")]
 struct SetupBody {
     ability_table: Option<IgnoredAny>,
+    #[serde(default)]
+    labels: serde_json::Value,
 }
 
 /// Longer than any IP address, so a session never holds a large string of the client's choosing.
@@ -159,6 +163,9 @@ impl ClientMessage {
                         "source": "sdk", "module": "config", "AppName": "confstorm", "taskId": "0", "tls.enable": "false",
                     },
                 });
+                if let Some(tag) = &setup.tag {
+                    fields["labels"][TAG_HEADER] = tag.as_str().into();
+                }
                 if setup.wants_ack {
                     fields["abilityTable"] = json!({});
                 }
@@ -178,10 +185,12 @@ impl ClientMessage {
     pub fn decode(payload: &Payload) -> Result<Self, Malformed> {
         match payload.type_name() {
             SETUP => {
-                let SetupBody { ability_table } = payload.parse()?;
+                let SetupBody { ability_table, labels } = payload.parse()?;
                 let ip = payload.metadata.as_ref().map_or(&[][..], |metadata| &metadata.client_ip);
                 let client_ip = String::from_utf8_lossy(ip).chars().take(MAX_IP_CHARS).collect();
-                Ok(Self::Setup(Setup { client_ip, wants_ack: ability_table.is_some() }))
+                // No version can have an illegal tag, so such a label asks for nothing.
+                let tag = Tag::parse(labels[TAG_HEADER].as_str()).unwrap_or(None);
+                Ok(Self::Setup(Setup { client_ip, wants_ack: ability_table.is_some(), tag }))
             }
             name if name.ends_with("Response") => {
                 let body: AckBody = payload.parse()?;

@@ -1,5 +1,6 @@
 //! The config server: sockets, threads and storage around `confstorm-core`.
 
+mod archive;
 mod fanout;
 mod grpc;
 mod http;
@@ -32,15 +33,14 @@ pub enum ServerError {
 /// A server whose configs are loaded, and that does not yet answer.
 pub struct Server {
     state: Arc<State>,
-    store: SqliteStore,
 }
 
 impl Server {
     /// Opens the data directory, or makes it, and reads every config.
     pub fn open(settings: &Settings) -> Result<Self, ServerError> {
-        let mut store = SqliteStore::open(&settings.data_dir)?;
+        let mut store = SqliteStore::open(&settings.data_dir, settings.history)?;
         let (head, stored) = store.load()?;
-        Ok(Self { state: Arc::new(State::new(settings, head, stored)), store })
+        Ok(Self { state: Arc::new(State::new(settings, store, head, stored)) })
     }
 
     /// Serves until `shutdown`, then answers the calls that it has accepted and closes the database.
@@ -49,13 +49,13 @@ impl Server {
         listeners: Listeners,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), ServerError> {
-        let Self { state, store } = self;
+        let state = self.state;
         let mut doors = JoinSet::new();
         doors.spawn(grpc::serve(listeners.grpc, state.clone()));
         doors.spawn(http::serve(listeners.http, state.clone()));
         let mut fanout = tokio::spawn(fanout::run(state.clone()));
         let writer_state = state.clone();
-        let mut writer = tokio::task::spawn_blocking(move || writer::run(&writer_state, store));
+        let mut writer = tokio::task::spawn_blocking(move || writer::run(&writer_state));
 
         // A server that has lost a part must not go on looking healthy.
         let crash = tokio::select! {

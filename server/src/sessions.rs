@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 use std::time::Duration;
 
-use confstorm_core::{Session, SessionId, SessionRules};
+use confstorm_core::{Audience, Session, SessionId, SessionRules};
 use confstorm_proto::{ConfigKey, StageCounters};
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
@@ -91,13 +91,25 @@ impl Sessions {
         Self { rules, registry: RwLock::default() }
     }
 
-    pub fn tell_changed(&self, now: Duration, key: &ConfigKey, sessions: &[SessionId]) {
+    pub fn tell_changed(&self, now: Duration, key: &ConfigKey, audience: &Audience, sessions: &[SessionId]) {
         let registry = self.registry.read();
         for link in sessions.iter().filter_map(|id| registry.links.get(id)) {
-            if link.session.lock().changed(now, key) {
+            if link.session.lock().changed(now, key, audience) {
                 link.task.wake_by_ref();
             }
         }
+    }
+
+    /// Shows these sessions, or all, to `look`. Each is locked only for its own turn.
+    pub fn visit(&self, only: Option<&[SessionId]>, mut look: impl FnMut(&Session)) {
+        let links: Vec<Arc<Link>> = {
+            let links = &self.registry.read().links;
+            only.map_or_else(
+                || links.values().cloned().collect(),
+                |ids| ids.iter().filter_map(|id| links.get(id).cloned()).collect(),
+            )
+        };
+        links.iter().for_each(|link| look(&link.session.lock()));
     }
 
     /// Asks every connection, present or still to come, to finish its calls and close.

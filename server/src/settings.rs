@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use confstorm_core::{NotifyPolicy, PushPolicy, SessionPolicy};
-use confstorm_document::Problem;
+use confstorm_document::{Problem, Span};
 use confstorm_proto::GRPC_PORT_OFFSET;
 use serde::Deserialize;
 
@@ -16,6 +16,8 @@ pub struct Settings {
     pub port: u16,
     pub data_dir: PathBuf,
     pub auth: AuthSettings,
+    pub http: HttpSettings,
+    pub history: HistorySettings,
     pub notify: NotifyPolicy,
     pub push: PushPolicy,
     pub session: SessionPolicy,
@@ -28,6 +30,27 @@ pub struct AuthSettings {
     pub enabled: Option<bool>,
 }
 
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HttpSettings {
+    /// Public DNS names by which clients reach this server.
+    pub allowed_hosts: Vec<String>,
+}
+
+/// A key's history ends at whichever limit comes first.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HistorySettings {
+    pub max_age: Span,
+    pub max_entries: u32,
+}
+
+impl Default for HistorySettings {
+    fn default() -> Self {
+        Self { max_age: Span::secs(30 * 86_400), max_entries: 1000 }
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -35,6 +58,8 @@ impl Default for Settings {
             port: 8848,
             data_dir: "confstorm-data".into(),
             auth: AuthSettings::default(),
+            http: HttpSettings::default(),
+            history: HistorySettings::default(),
             notify: NotifyPolicy::default(),
             push: PushPolicy::default(),
             session: SessionPolicy::default(),

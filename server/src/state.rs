@@ -6,32 +6,45 @@ use std::time::{Duration, SystemTime};
 use confstorm_core::{Change, Node, Revision, SessionRules, Table};
 use confstorm_proto::{ServerStats, Stages};
 use confstorm_wire::Clock;
-use tokio::sync::watch;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
 
 use crate::Settings;
 use crate::sessions::Sessions;
+use crate::store::SqliteStore;
 use crate::writer::WritePath;
 
 /// How long a stopping server waits for its clients to take their last answers.
 pub const STOP_GRACE: Duration = Duration::from_secs(2);
+
+/// Few enough that they cannot take all of the CPU or the memory from pushes.
+const SLOW_CALLS: usize = 4;
 
 pub struct State {
     pub clock: Clock,
     pub table: Table,
     pub sessions: Sessions,
     pub writes: WritePath,
+    /// Blocks, so lock it only off the runtime, and briefly: commits wait for it.
+    pub store: Mutex<SqliteStore>,
+    pub settings: Settings,
+    /// Turns for searches, exports and the like. The others wait.
+    pub slow_calls: Arc<Semaphore>,
     boot_id: String,
     stopping: watch::Sender<bool>,
 }
 
 impl State {
-    pub fn new(settings: &Settings, head: Revision, stored: Vec<Change>) -> Self {
+    pub fn new(settings: &Settings, store: SqliteStore, head: Revision, stored: Vec<Change>) -> Self {
         let table = Table::default();
         let rules = SessionRules { push: settings.push.clone(), session: settings.session.clone() };
         Self {
             clock: Clock::start(),
             writes: WritePath::new(Node::new(settings.notify.clone(), &table, head, stored)),
             table,
+            store: Mutex::new(store),
+            settings: settings.clone(),
+            slow_calls: Arc::new(Semaphore::new(SLOW_CALLS)),
             sessions: Sessions::new(Arc::new(rules)),
             boot_id: format!("{:016x}", rand::random::<u64>()),
             stopping: watch::Sender::new(false),

@@ -1,12 +1,17 @@
 //! The one write path: callers queue on the node, and one thread commits what has gathered.
 
-use confstorm_core::{Node, Write, WriteError};
-use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use confstorm_core::{Batch, Node, Write, WriteError};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
 
 use crate::state::{State, epoch_ms};
-use crate::store::SqliteStore;
+
+/// The wait between looks for history that has grown too old, and between the slices of one clean-up.
+const PRUNE_PERIOD: Duration = Duration::from_secs(60);
+const PRUNE_PAUSE: Duration = Duration::from_millis(10);
 
 type Caller = oneshot::Sender<Result<(), WriteError>>;
 
@@ -53,27 +58,36 @@ impl WritePath {
 }
 
 /// Blocks until the path is closed.
-pub fn run(state: &State, mut store: SqliteStore) {
-    let path = &state.writes;
+pub fn run(state: &State) {
+    let (path, clock) = (&state.writes, state.clock);
+    let mut next_prune = Duration::ZERO;
     loop {
         let mut node = path.node();
-        let batch = loop {
-            match node.next_batch() {
-                Some(batch) => break batch,
-                None if path.closed.load(Ordering::Relaxed) => return,
-                None => path.write_queued.wait(&mut node),
-            }
-        };
+        match node.next_batch() {
+            Some(batch) => MutexGuard::unlocked(&mut node, || commit(state, &batch)),
+            None if path.closed.load(Ordering::Relaxed) => return,
+            None => drop(path.write_queued.wait_until(&mut node, clock.instant(next_prune))),
+        }
         drop(node);
-        let result = store.commit(&state.table, &batch, epoch_ms());
-        if let Err(error) = &result {
-            tracing::error!(writes = batch.writes.len(), %error, "a commit failed");
+        if next_prune <= clock.now() {
+            let more = state.store.lock().prune_by_age(epoch_ms());
+            let more = more
+                .inspect_err(|error| tracing::error!(%error, "cannot prune the history"))
+                .unwrap_or(false);
+            next_prune = clock.now() + if more { PRUNE_PAUSE } else { PRUNE_PERIOD };
         }
-        let answers = path.node().committed(state.clock.now(), &state.table, result);
-        for (caller, answer) in answers {
-            // The caller may have gone.
-            let _ = caller.send(answer);
-        }
-        path.applied.notify_one();
     }
+}
+
+fn commit(state: &State, batch: &Batch) {
+    let result = state.store.lock().commit(&state.table, batch, epoch_ms());
+    if let Err(error) = &result {
+        tracing::error!(writes = batch.writes.len(), %error, "a commit failed");
+    }
+    let answers = state.writes.node().committed(state.clock.now(), &state.table, result);
+    for (caller, answer) in answers {
+        // The caller may have gone.
+        let _ = caller.send(answer);
+    }
+    state.writes.applied.notify_one();
 }

@@ -1,8 +1,10 @@
 //! Tests that start the real binary.
 
 mod harness;
+mod http_api;
 mod planted_faults;
 mod protocol;
 mod recordings;
 mod serving;
 mod support;
+mod transfer;

@@ -33,19 +33,6 @@ async fn bad_requests_get_their_errors_and_the_connections_other_work_goes_on() 
 }
 
 #[tokio::test]
-async fn a_beta_or_tag_write_never_touches_the_formal_config() {
-    let server = Server::start(&[]);
-    let (calls, _stream) = Calls::register(server.grpc()).await;
-    calls.publish("k", "formal").await;
-    for additions in [json!({"betaIps": "192.0.2.1"}), json!({"tag": "blue"})] {
-        let body = json!({"dataId": "k", "group": "G", "content": "trial", "additionMap": additions});
-        assert_eq!(calls.call("ConfigPublishRequest", body).await["errorCode"], 400);
-    }
-    calls.call("ConfigRemoveRequest", json!({"dataId": "k", "group": "G", "tag": "blue"})).await;
-    assert_eq!(calls.query("k").await["content"], "formal");
-}
-
-#[tokio::test]
 async fn the_largest_content_is_stored_and_read_and_one_byte_more_is_refused() {
     let server = Server::start(&[]);
     let (calls, _stream) = Calls::register(server.grpc()).await;

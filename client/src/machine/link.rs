@@ -114,7 +114,7 @@ impl Link {
             (Phase::Checking, Ok(Response::ServerCheck { acks_setup, .. })) => {
                 self.phase = Phase::SettingUp { acknowledged: acks_setup };
                 self.deadline = now + if acks_setup { profile.setup_timeout } else { profile.setup_pause };
-                let setup = Setup { client_ip: profile.client_ip.clone(), wants_ack: true };
+                let setup = Setup { client_ip: profile.client_ip.clone(), wants_ack: true, tag: None };
                 out.push(Output::Stream(ClientMessage::Setup(setup)));
                 None
             }

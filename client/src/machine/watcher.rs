@@ -211,7 +211,7 @@ impl Watcher {
         let entry = |slot: &u32| &self.entries[*slot as usize];
         let request = match pass.slots.last().map(entry) {
             Some(next) if pass.querying.is_some() => {
-                Request::Query { key: next.key.clone(), notified: next.trigger != Trigger::Start }
+                Request::Query { key: next.key.clone(), tag: None, notified: next.trigger != Trigger::Start }
             }
             _ => {
                 let listen = |entry: &Entry| ListenEntry { key: entry.key.clone(), held: entry.held };

@@ -93,8 +93,7 @@ impl Nodes {
 
     /// Goes on past a refusal, and stops only when the server no longer answers.
     pub async fn remove_keys(&self) -> Result<(), ControlError> {
-        let mut removals =
-            pin!(self.write_all(|key| Request::Remove(self.plan.wire_key(key)), &Response::Removed));
+        let mut removals = pin!(self.write_all(|key| self.plan.remove(key), &Response::Removed));
         let mut outcome = Ok(());
         while let Some(removal) = removals.next().await {
             if let Err(ControlError::Unanswered(_)) = removal {

@@ -3,6 +3,8 @@
 //! Time is a `Duration` since any fixed origin. No output depends on the order of a hash map, so the
 //! same inputs always give the same outputs.
 
+mod config;
+mod listens;
 mod node;
 mod policy;
 mod session;
@@ -10,9 +12,11 @@ mod table;
 mod tasks;
 mod write;
 
+pub use config::{Audience, Config, Reader, Version};
+pub use listens::Listens;
 pub use node::{Batch, Fanout, Node};
 pub use policy::{NotifyPolicy, PushPolicy, SessionPolicy};
 pub use session::{Eviction, Reply, Session, SessionRules};
 pub use table::{SessionId, Table};
 pub use tasks::{Attempt, Backoff, Merge, Tasks, Ticket};
-pub use write::{Action, Change, Commit, Config, Revision, Write, WriteError};
+pub use write::{Action, Change, Commit, Revision, Write, WriteError};

@@ -10,7 +10,7 @@ use std::time::Duration;
 use confstorm_proto::{ConfigKey, StageCounters};
 
 use crate::{
-    Change, Commit, Config, NotifyPolicy, Revision, SessionId, Table, Tasks, Ticket, Write, WriteError,
+    Audience, Change, Commit, NotifyPolicy, Revision, SessionId, Table, Tasks, Ticket, Write, WriteError,
 };
 
 /// The most that waiting writes may weigh: about 130,000 of 1 KiB, or 25 of the largest. Past it, a
@@ -29,7 +29,7 @@ pub struct Node<C> {
     /// The callers of the batch that the store is working on.
     committing: Vec<C>,
     commits: u64,
-    notify: Tasks<ConfigKey>,
+    notify: Tasks<ConfigKey, Audience>,
 }
 
 /// Writes to store in one transaction, with [`Commit::plan`].
@@ -45,14 +45,16 @@ pub struct Batch {
 pub struct Fanout {
     pub ticket: Ticket,
     pub key: ConfigKey,
+    /// All of the key's listeners. Each knows whether it is in the audience.
     pub sessions: Vec<SessionId>,
+    pub audience: Audience,
 }
 
 impl<C> Node<C> {
     /// Fills `table` with what the store holds at `head`.
     pub fn new(policy: NotifyPolicy, table: &Table, head: Revision, stored: Vec<Change>) -> Self {
         for change in stored {
-            table.install(&change.key, change.config);
+            table.install(&change);
         }
         Self {
             policy,
@@ -116,18 +118,20 @@ impl<C> Node<C> {
     fn apply(&mut self, now: Duration, table: &Table, change: Change) {
         assert!(change.revision > self.applied, "revisions only grow");
         self.applied = change.revision;
-        let md5 = |config: Option<&Config>| config.map(|config| config.document.content.md5());
-        let new = md5(change.config.as_deref());
-        // Compared now and never again: after A, B, A some client may hold B.
-        if md5(table.install(&change.key, change.config).as_deref()) != new {
-            self.notify.submit(now, self.policy.due(now), change.key, ());
+        if let Some(audience) = table.install(&change) {
+            self.notify.submit(now, self.policy.due(now), change.key, audience);
         }
     }
 
     pub fn next_fanout(&mut self, now: Duration, table: &Table) -> Option<Fanout> {
         self.notify.advance(now);
         let attempt = self.notify.start(None)?;
-        Some(Fanout { ticket: attempt.ticket, sessions: table.listeners(&attempt.key), key: attempt.key })
+        Some(Fanout {
+            ticket: attempt.ticket,
+            sessions: table.listeners(&attempt.key),
+            key: attempt.key,
+            audience: attempt.task,
+        })
     }
 
     pub fn fanout_done(&mut self, now: Duration, ticket: Ticket) {

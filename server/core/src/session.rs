@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use confstorm_proto::{
     BadRequest, ConfigKey, ErrorCode, ListenEntry, Request, RequestId, RequestKind, Response, ServerMessage,
-    Setup, Spelling, StageCounters, WireKey,
+    Setup, StageCounters, Tag, WireKey,
 };
-use foldhash::HashMap;
 
-use crate::{Action, PushPolicy, SessionId, SessionPolicy, Table, Tasks, Ticket, Write};
+use crate::{
+    Action, Audience, Config, Listens, PushPolicy, Reader, SessionId, SessionPolicy, Table, Tasks, Ticket,
+    Write,
+};
 
 /// What all of a server's sessions share.
 #[derive(Debug, Default)]
@@ -28,7 +30,7 @@ pub struct Session {
     rules: Arc<SessionRules>,
     /// The client's address, once it has registered.
     client_ip: Option<Box<str>>,
-    keys: HashMap<ConfigKey, Spellings>,
+    listens: Listens,
     pushes: Tasks<PushKey>,
     owes_setup_ack: bool,
     last_heard: Duration,
@@ -54,19 +56,6 @@ pub enum Eviction {
     PushesUnanswered,
 }
 
-/// The ways in which this client listens to one key. Only the default namespace has two.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-struct Spellings {
-    plain: bool,
-    public: bool,
-}
-
-impl Spellings {
-    fn of(&mut self, spelling: Spelling) -> &mut bool {
-        if spelling == Spelling::Public { &mut self.public } else { &mut self.plain }
-    }
-}
-
 /// Pushes merge when their `serial` is equal.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 struct PushKey {
@@ -90,7 +79,7 @@ impl Session {
             connection_id,
             rules,
             client_ip: None,
-            keys: HashMap::default(),
+            listens: Listens::default(),
             pushes: Tasks::default(),
             owes_setup_ack: false,
             last_heard: now,
@@ -101,7 +90,13 @@ impl Session {
     }
 
     /// Handles a unary call. The checks run in Nacos's order.
-    pub fn request(&mut self, now: Duration, table: &Table, request: Result<Request, BadRequest>) -> Reply {
+    pub fn request(
+        &mut self,
+        now: Duration,
+        table: &Table,
+        request: Result<Request, BadRequest>,
+        header_tag: Option<&str>,
+    ) -> Reply {
         self.heard(now);
         Reply::Now(match (request, &self.client_ip) {
             (Ok(Request::ServerCheck), _) => {
@@ -120,12 +115,20 @@ impl Session {
                 Response::refused(Some(kind), ErrorCode::BAD_PARAM, fault.0)
             }
             (Ok(Request::HealthCheck), _) => Response::Healthy,
-            (Ok(Request::Query { key, .. }), _) => {
-                table.served(&key.key, Arc::clone).map_or(Response::NotFound, Response::Config)
+            (Ok(Request::Query { key, tag, .. }), Some(ip)) => {
+                let reader = Reader { ip, tag: tag.as_ref().map(Tag::as_str), header_tag };
+                let respond = |config: &Config| match config.select(reader) {
+                    Some(version) => Response::Config(version.document.clone()),
+                    None => Response::NoSuchVersion {
+                        content_type: config.content_type().map(Box::from),
+                        tag: tag.clone(),
+                    },
+                };
+                table.read(&key.key, respond).unwrap_or(Response::NotFound)
             }
-            (Ok(Request::Listen(entries)), _) => self.listen(table, entries),
+            (Ok(Request::Listen(entries)), _) => self.listen(table, entries, header_tag),
             (Ok(Request::Unlisten(entries)), _) => {
-                entries.iter().for_each(|entry| self.unlisten(table, &entry.key));
+                entries.iter().for_each(|entry| self.listens.remove(table, self.id, &entry.key));
                 Response::Changed(Vec::new())
             }
             (Ok(Request::Publish(publication)), Some(ip)) => {
@@ -134,41 +137,33 @@ impl Session {
                     source_ip: ip.clone(),
                 });
             }
-            (Ok(Request::Remove(key)), Some(ip)) => {
-                return Reply::AfterWrite(Write { action: Action::Remove(key.key), source_ip: ip.clone() });
+            (Ok(Request::Remove { key, tag }), Some(ip)) => {
+                return Reply::AfterWrite(Write {
+                    action: Action::Remove(key.key, tag.into()),
+                    source_ip: ip.clone(),
+                });
             }
         })
     }
 
-    fn listen(&mut self, table: &Table, entries: Vec<ListenEntry>) -> Response {
+    /// A batch listen by a registered client.
+    pub fn listen(&mut self, table: &Table, entries: Vec<ListenEntry>, header_tag: Option<&str>) -> Response {
         let limit = self.rules.session.max_listens;
-        let new_keys = || entries.iter().filter(|entry| !self.keys.contains_key(&entry.key.key)).count();
-        if self.keys.len() + entries.len() > limit && self.keys.len() + new_keys() > limit {
+        if self.listens.would_exceed(&entries, limit) {
             let message = format!("a connection may listen to at most {limit} keys (session.max_listens)");
             return Response::refused(Some(RequestKind::Listen), ErrorCode::BAD_PARAM, message);
         }
-        let mut changed = Vec::new();
-        for ListenEntry { key, held } in entries {
+        if let Ok(Some(tag)) = Tag::parse(header_tag) {
+            self.listens.add_tag(tag.as_str());
+        }
+        let reader = Reader { ip: self.client_ip.as_deref().unwrap_or(""), tag: None, header_tag };
+        let md5 = |config: &Config| Some(config.select(reader)?.document.content.md5());
+        let changed = entries.into_iter().filter(|entry| {
             // Register first and compare second, or a write between the two would be missed.
-            let spellings = match self.keys.get_mut(&key.key) {
-                Some(spellings) => spellings,
-                None => self.keys.entry(table.listen(&key.key, self.id)).or_default(),
-            };
-            *spellings.of(key.spelling) = true;
-            if !held.matches(table.served(&key.key, |document| document.content.md5())) {
-                changed.push(key);
-            }
-        }
-        Response::Changed(changed)
-    }
-
-    fn unlisten(&mut self, table: &Table, key: &WireKey) {
-        let Some(spellings) = self.keys.get_mut(&key.key) else { return };
-        *spellings.of(key.spelling) = false;
-        if *spellings == Spellings::default() {
-            self.keys.remove(&key.key);
-            table.unlisten(&key.key, self.id);
-        }
+            self.listens.add(table, self.id, entry);
+            !entry.held.matches(table.read(&entry.key.key, md5).flatten())
+        });
+        Response::Changed(changed.map(|entry| entry.key).collect())
     }
 
     /// Returns whether this set-up registered the connection. An earlier one stays in force.
@@ -178,17 +173,23 @@ impl Session {
         if first {
             self.client_ip = Some(setup.client_ip);
             self.owes_setup_ack = setup.wants_ack;
+            setup.tag.iter().for_each(|tag| self.listens.add_tag(tag.as_str()));
         }
         first
     }
 
-    pub fn is_registered(&self) -> bool {
-        self.client_ip.is_some()
+    /// The address that the client declared, while it is registered.
+    pub fn client_ip(&self) -> Option<&str> {
+        self.client_ip.as_deref()
+    }
+
+    pub fn listens(&self) -> &Listens {
+        &self.listens
     }
 
     /// The push stream or the socket has closed. A socket that lives on may register again.
     pub fn unregister(&mut self, table: &Table) {
-        std::mem::take(&mut self.keys).keys().for_each(|key| table.unlisten(key, self.id));
+        self.listens.clear(table, self.id);
         self.pushes.clear();
         (self.client_ip, self.owes_setup_ack, self.blocked_since) = (None, false, None);
     }
@@ -206,20 +207,15 @@ impl Session {
     }
 
     /// A listened key changed. Returns whether [`Self::next_message`] has something.
-    pub fn changed(&mut self, now: Duration, key: &ConfigKey) -> bool {
-        let Some(mut spellings) = self.keys.get(key).copied() else { return false };
-        for spelling in [Spelling::Plain, Spelling::Public] {
-            if *spellings.of(spelling) {
-                let (policy, counters) = (&self.rules.push, self.pushes.counters());
-                let merges = policy.merge || counters.pending >= policy.max_unmerged;
-                let serial = if merges { 0 } else { counters.submitted + 1 };
-                self.pushes.submit(
-                    now,
-                    now,
-                    PushKey { key: WireKey { key: key.clone(), spelling }, serial },
-                    (),
-                );
-            }
+    pub fn changed(&mut self, now: Duration, key: &ConfigKey, audience: &Audience) -> bool {
+        if !self.client_ip().is_some_and(|ip| self.listens.is_in(audience, ip)) {
+            return false;
+        }
+        for spelling in self.listens.spellings(key) {
+            let (policy, counters) = (&self.rules.push, self.pushes.counters());
+            let merges = policy.merge || counters.pending >= policy.max_unmerged;
+            let serial = if merges { 0 } else { counters.submitted + 1 };
+            self.pushes.submit(now, now, PushKey { key: WireKey { key: key.clone(), spelling }, serial }, ());
         }
         self.note_backlog(now);
         self.pushes.has_ready()
@@ -242,7 +238,7 @@ impl Session {
         while let Some(attempt) = self.pushes.start(Some(now + self.rules.push.timeout.0)) {
             self.blocked_since = self.pushes.has_ready().then_some(now);
             let key = attempt.key.key;
-            if self.keys.get_mut(&key.key).is_some_and(|spellings| *spellings.of(key.spelling)) {
+            if self.listens.spellings(&key.key).any(|spelling| spelling == key.spelling) {
                 return Some(ServerMessage::Notify { id: RequestId::Number(attempt.ticket.0), key });
             }
             self.pushes.discard(now, attempt.ticket);

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use confstorm_proto::{ConfigKey, Document};
+use confstorm_proto::{ConfigKey, Variant};
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use parking_lot::RwLock;
 
-use crate::Config;
+use crate::{Audience, Change, Config, Version};
 
 /// Names a session for as long as the process runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,7 +30,7 @@ type Shard = RwLock<HashMap<ConfigKey, Row>>;
 /// Exists while it has a config or a listener.
 #[derive(Debug, Default)]
 struct Row {
-    config: Option<Arc<Config>>,
+    config: Config,
     listeners: BTreeSet<SessionId>,
 }
 
@@ -41,13 +41,30 @@ impl Default for Table {
 }
 
 impl Table {
-    pub fn config(&self, key: &ConfigKey) -> Option<Arc<Config>> {
-        self.shard(key).read().get(key)?.config.clone()
+    /// Looks at a key's versions, unless it has none. Keep `look` short: it holds a lock.
+    pub fn read<R>(&self, key: &ConfigKey, look: impl FnOnce(&Config) -> R) -> Option<R> {
+        self.shard(key).read().get(key).map(|row| &row.config).filter(|config| !config.is_empty()).map(look)
     }
 
-    /// Looks at the version that a client is served. Queries and listens both choose it here.
-    pub(crate) fn served<R>(&self, key: &ConfigKey, look: impl FnOnce(&Arc<Document>) -> R) -> Option<R> {
-        Some(look(&self.shard(key).read().get(key)?.config.as_ref()?.document))
+    pub fn version(&self, key: &ConfigKey, variant: &Variant) -> Option<Arc<Version>> {
+        self.read(key, |config| config.get(variant).cloned())?
+    }
+
+    /// The formal versions that `wanted` accepts, oldest config first. `wanted` runs outside the locks.
+    pub fn find(
+        &self,
+        mut wanted: impl FnMut(&ConfigKey, &Version) -> bool,
+    ) -> Vec<(ConfigKey, Arc<Version>)> {
+        let mut found = Vec::new();
+        for shard in &self.shards {
+            let formal = |(key, row): (&ConfigKey, &Row)| {
+                Some((key.clone(), row.config.get(&Variant::Formal)?.clone()))
+            };
+            let all: Vec<_> = shard.read().iter().filter_map(formal).collect();
+            found.extend(all.into_iter().filter(|(key, version)| wanted(key, version)));
+        }
+        found.sort_by_cached_key(|(_, version)| version.created);
+        found
     }
 
     /// Returns the table's own copy of the key, so that all listeners share one.
@@ -63,20 +80,20 @@ impl Table {
         self.update(key, |row| row.listeners.remove(&session));
     }
 
-    pub(crate) fn listeners(&self, key: &ConfigKey) -> Vec<SessionId> {
+    pub fn listeners(&self, key: &ConfigKey) -> Vec<SessionId> {
         self.shard(key).read().get(key).map_or_else(Vec::new, |row| row.listeners.iter().copied().collect())
     }
 
-    /// Returns the config that was there.
-    pub(crate) fn install(&self, key: &ConfigKey, config: Option<Arc<Config>>) -> Option<Arc<Config>> {
-        self.update(key, |row| std::mem::replace(&mut row.config, config))
+    /// Returns who may now be served something else.
+    pub(crate) fn install(&self, change: &Change) -> Option<Audience> {
+        self.update(&change.key, |row| row.config.set(&change.variant, change.version.clone()))
     }
 
     fn update<R>(&self, key: &ConfigKey, change: impl FnOnce(&mut Row) -> R) -> R {
         let mut shard = self.shard(key).write();
         let row = shard.entry(key.clone()).or_default();
         let result = change(row);
-        if row.config.is_none() && row.listeners.is_empty() {
+        if row.config.is_empty() && row.listeners.is_empty() {
             shard.remove(key);
         }
         result

@@ -2,21 +2,14 @@
 
 use std::sync::Arc;
 
-use confstorm_proto::{ConfigKey, Content, Details, Document, ErrorCode, Publication, RequestKind, Response};
+use confstorm_proto::{ConfigKey, ErrorCode, Publication, RequestKind, Response, Variant};
 use foldhash::HashMap;
 
-use crate::Table;
+use crate::{Table, Version};
 
 /// A write's place in the one order of all writes. The first is 1.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Revision(pub u64);
-
-/// A config as one write left it. Never changed afterwards.
-#[derive(Debug, PartialEq)]
-pub struct Config {
-    pub document: Arc<Document>,
-    pub details: Details,
-}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Write {
@@ -28,7 +21,7 @@ pub struct Write {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Action {
     Publish(Box<Publication>),
-    Remove(ConfigKey),
+    Remove(ConfigKey, Variant),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -44,12 +37,13 @@ pub enum WriteError {
     Unknown(Arc<str>),
 }
 
-/// A key's state at one revision. No config is a tombstone.
+/// What one revision did to one of a key's variants. No version is a tombstone.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Change {
     pub revision: Revision,
     pub key: ConfigKey,
-    pub config: Option<Arc<Config>>,
+    pub variant: Variant,
+    pub version: Option<Arc<Version>>,
 }
 
 /// One transaction: what the store must write, and then what the node must apply.
@@ -71,17 +65,17 @@ impl Commit {
         writes: &[Write],
         epoch_ms: i64,
     ) -> Self {
-        let mut newer: HashMap<&ConfigKey, Option<Arc<Config>>> =
-            missed.iter().map(|change| (&change.key, change.config.clone())).collect();
+        let mut newer: HashMap<(&ConfigKey, &Variant), Option<Arc<Version>>> =
+            missed.iter().map(|change| ((&change.key, &change.variant), change.version.clone())).collect();
         let mut outcomes = Vec::with_capacity(writes.len());
         for write in writes {
-            let key = write.key();
-            let current = newer.entry(key).or_insert_with(|| table.config(key));
-            outcomes.push(decide(current.as_deref(), &write.action, epoch_ms).map(|config| {
-                (current.is_some() || config.is_some()).then(|| {
-                    head.0 += 1;
-                    *current = config.map(Arc::new);
-                    Change { revision: head, key: key.clone(), config: current.clone() }
+            let (key, variant) = write.target();
+            let current = newer.entry((key, variant)).or_insert_with(|| table.version(key, variant));
+            let revision = Revision(head.0 + 1);
+            outcomes.push(decide(current.as_deref(), write, revision, epoch_ms).map(|version| {
+                (current.is_some() || version.is_some()).then(|| {
+                    (head, *current) = (revision, version.map(Arc::new));
+                    Change { revision, key: key.clone(), variant: variant.clone(), version: current.clone() }
                 })
             }));
         }
@@ -90,10 +84,15 @@ impl Commit {
     }
 }
 
-fn decide(current: Option<&Config>, action: &Action, epoch_ms: i64) -> Result<Option<Config>, WriteError> {
-    let Action::Publish(publication) = action else { return Ok(None) };
+fn decide(
+    current: Option<&Version>,
+    write: &Write,
+    revision: Revision,
+    epoch_ms: i64,
+) -> Result<Option<Version>, WriteError> {
+    let Action::Publish(publication) = &write.action else { return Ok(None) };
     let mut details = publication.details.clone();
-    // As in Nacos, compare-and-swap creates a missing config, and only these two details outlive an update.
+    // As in Nacos, compare-and-swap creates a missing version, and only these two details outlive an update.
     if let Some(current) = current {
         if publication.cas.is_some_and(|expected| !expected.matches(Some(current.document.content.md5()))) {
             return Err(WriteError::CasMismatch);
@@ -101,22 +100,16 @@ fn decide(current: Option<&Config>, action: &Action, epoch_ms: i64) -> Result<Op
         details.app_name = details.app_name.or_else(|| current.details.app_name.clone());
         details.labels = details.labels.or_else(|| current.details.labels.clone());
     }
-    Ok(Some(Config::new(publication.content.clone(), details, epoch_ms)))
-}
-
-impl Config {
-    pub fn new(content: Content, details: Details, modified_ms: i64) -> Self {
-        let document =
-            Document::new(content, details.content_type.clone(), details.data_key.clone(), modified_ms);
-        Self { document: Arc::new(document), details }
-    }
+    let (created, variant) =
+        (current.map_or(revision, |current| current.created), publication.variant.clone());
+    Ok(Some(Version::new(created, variant, publication.content.clone(), details, &write.source_ip, epoch_ms)))
 }
 
 impl Write {
-    pub fn key(&self) -> &ConfigKey {
+    fn target(&self) -> (&ConfigKey, &Variant) {
         match &self.action {
-            Action::Publish(publication) => &publication.key.key,
-            Action::Remove(key) => key,
+            Action::Publish(publication) => (&publication.key.key, &publication.variant),
+            Action::Remove(key, variant) => (key, variant),
         }
     }
 
@@ -125,10 +118,13 @@ impl Write {
         const OVERHEAD: usize = 1024;
         match &self.action {
             Action::Publish(publication) => {
-                let schema = publication.details.schema.as_deref().unwrap_or("");
-                OVERHEAD + publication.content.text().len() + schema.len()
+                let long_details =
+                    [&publication.details.schema, &publication.details.beta_ips].into_iter().flatten();
+                OVERHEAD
+                    + publication.content.text().len()
+                    + long_details.map(|text| text.len()).sum::<usize>()
             }
-            Action::Remove(_) => OVERHEAD,
+            Action::Remove(..) => OVERHEAD,
         }
     }
 
@@ -136,7 +132,7 @@ impl Write {
     pub fn responder(&self) -> impl FnOnce(Result<(), WriteError>) -> Response + use<> {
         let (kind, success) = match self.action {
             Action::Publish(_) => (RequestKind::Publish, Response::Published),
-            Action::Remove(_) => (RequestKind::Remove, Response::Removed),
+            Action::Remove(..) => (RequestKind::Remove, Response::Removed),
         };
         move |outcome| {
             let Err(error) = outcome else { return success };

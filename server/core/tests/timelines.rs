@@ -36,13 +36,21 @@ fn publish(name: &str, text: &str, cas: Option<&str>) -> Write {
     Write { action: Action::Publish(Box::new(publication)), source_ip: "".into() }
 }
 
+fn trial(name: &str, text: &str, ips: Option<&str>, tag: Option<&str>) -> Write {
+    let details = Details { beta_ips: ips.map(Box::from), ..Details::default() };
+    let publication =
+        Publication::new(key(name), text, None, details).unwrap().tagged(Tag::parse(tag).unwrap());
+    Write { action: Action::Publish(Box::new(publication)), source_ip: "".into() }
+}
+
+/// The client's address is "me", and its requests carry the header tag "mine".
 impl World {
     fn new(settings: &str) -> Self {
         let Settings { notify, push, session } = Source::new("", settings).parse().unwrap();
         let (table, now) = (Table::default(), Duration::ZERO);
         let mut session =
             Session::new(SessionId(1), "".into(), Arc::new(SessionRules { push, session }), now);
-        session.register(now, Setup { client_ip: "".into(), wants_ack: false });
+        session.register(now, Setup { client_ip: "me".into(), ..Setup::default() });
         let node = Node::new(notify, &table, Revision(0), Vec::new());
         Self { now, table, node, session, reading: true, unacked: Vec::new(), log: Vec::new() }
     }
@@ -59,7 +67,7 @@ impl World {
     }
 
     fn call(&mut self, request: Request) -> Reply {
-        self.session.request(self.now, &self.table, Ok(request))
+        self.session.request(self.now, &self.table, Ok(request), Some("mine"))
     }
 
     fn step(&mut self, words: &[&str]) {
@@ -71,13 +79,27 @@ impl World {
             ["publish", name, ref texts @ ..] => {
                 drop(self.commit(texts.iter().map(|text| publish(name, text, None))))
             }
-            ["remove", name] => {
-                drop(self.commit([Write { action: Action::Remove(key(name).key), source_ip: "".into() }]))
-            }
+            ["remove", name] => drop(self.commit([Write {
+                action: Action::Remove(key(name).key, Variant::Formal),
+                source_ip: "".into(),
+            }])),
             [answer @ ("ack" | "nack")] => {
                 self.session.acknowledge(self.now, &self.unacked.remove(0), answer == "ack")
             }
             [state @ ("block" | "unblock")] => self.reading = state == "unblock",
+            ["beta", name, text, ips] => drop(self.commit([trial(name, text, Some(ips), None)])),
+            ["tag", name, text, tag] => drop(self.commit([trial(name, text, None, Some(tag))])),
+            ["stop", name] => drop(self.commit([Write {
+                action: Action::Remove(key(name).key, Variant::Beta),
+                source_ip: "".into(),
+            }])),
+            ["query", name] => {
+                let held = match self.call(Request::Query { key: key(name), tag: None, notified: false }) {
+                    Reply::Now(Response::Config(document)) => document.content.text().to_owned(),
+                    _ => "nothing".to_owned(),
+                };
+                self.log.push(format!("got {held}"));
+            }
             ["unregister"] => self.session.unregister(&self.table),
             ["end"] => {}
             _ => panic!("no step {words:?}"),
@@ -86,7 +108,10 @@ impl World {
 
     fn flush(&mut self) {
         while let Some(fanout) = self.node.next_fanout(self.now, &self.table) {
-            fanout.sessions.iter().for_each(|_| _ = self.session.changed(self.now, &fanout.key));
+            fanout
+                .sessions
+                .iter()
+                .for_each(|_| _ = self.session.changed(self.now, &fanout.key, &fanout.audience));
             self.node.fanout_done(self.now, fanout.ticket);
         }
         while let Some(message) = self.reading.then(|| self.session.next_message(self.now)).flatten() {
@@ -252,7 +277,7 @@ fn writes_that_share_a_commit_each_get_their_own_cas_result_and_revision() {
     ]);
     assert_eq!(answers, [Ok(()), Ok(()), Err(WriteError::CasMismatch), Ok(())]);
     assert_eq!((world.node.applied(), world.node.commits()), (Revision(3), 1));
-    assert_eq!(world.table.config(&key("k").key).unwrap().document.content.text(), "3");
+    assert_eq!(world.table.version(&key("k").key, &Variant::Formal).unwrap().document.content.text(), "3");
 }
 
 #[test]
@@ -266,6 +291,32 @@ fn a_failed_commit_changes_nothing_and_a_full_queue_refuses() {
     assert!(node.next_batch().is_none());
     let error = WriteError::Unknown("disk".into());
     assert_eq!(node.committed(now, &table, Err(error.clone())), [((), Err(error))]);
-    assert_eq!((table.config(&key("k").key), node.next_fanout(now, &table)), (None, None));
+    assert_eq!((table.version(&key("k").key, &Variant::Formal), node.next_fanout(now, &table)), (None, None));
     assert_eq!(node.next_batch().unwrap().writes.len(), 4);
+}
+
+#[test]
+fn a_beta_notifies_its_old_and_new_addresses_and_nobody_else() {
+    let script = "0s listen k; 1s beta k B other; 2s beta k B other,me; 2s ack; 2s query k; 3s beta k B me,other; \
+                  4s beta k B other; 4s ack; 4s query k; 5s beta k C other; 6s stop k; 9s end";
+    check("", script, "2s push k; got B; 4s push k; got nothing");
+}
+
+#[test]
+fn promoting_a_beta_leaves_everyone_on_it_and_deleting_the_formal_version_keeps_a_tag() {
+    let script = "0s publish k A; 0s beta k B me; 0s listen k; 1s publish k B; 1s ack; 2s stop k; 2s ack; 2s query k; \
+                  3s tag k T theirs; 4s tag k M mine; 4s ack; 5s remove k; 5s ack; 5s query k";
+    check("", script, "1s push k; 2s push k; got B; 4s push k; 5s push k; got M");
+}
+
+#[test]
+fn merged_changes_unite_their_audiences() {
+    for changes in [
+        "10ms beta k B me; 20ms tag k T theirs",
+        "10ms tag k T theirs; 20ms publish k A",
+        "10ms tag k M mine; 20ms beta k B other",
+    ] {
+        check("notify.window = '1s'", &format!("0s listen k; {changes}; 2s end"), "1s push k");
+    }
+    check("notify.window = '1s'", "0s listen k; 10ms tag k T theirs; 20ms beta k B other; 2s end", "");
 }

@@ -95,7 +95,7 @@ impl Connection {
         loop {
             while let Poll::Ready(accepted) = self.h2.poll_accept(&mut self.cork.h2_context()) {
                 let Some((request, respond)) = accepted.transpose()? else { return Poll::Ready(Ok(())) };
-                if !link.session.lock().is_registered() {
+                if link.session.lock().client_ip().is_none() {
                     // A set-up may have come just ahead of this call, with no wait for its ack.
                     self.calls.retain_mut(|call| call.as_mut().poll(cx).is_pending());
                 }

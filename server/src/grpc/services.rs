@@ -6,7 +6,9 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 
 use confstorm_core::Reply;
-use confstorm_proto::{ClientMessage, MAX_MESSAGE_BYTES, Payload, Request, Response, STREAM_PATH};
+use confstorm_proto::{
+    ClientMessage, MAX_MESSAGE_BYTES, Payload, Request, Response, STREAM_PATH, TAG_HEADER,
+};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, Stream, StreamExt};
 use tonic::codec::{BufferSettings, Codec, CompressionEncoding};
@@ -32,7 +34,8 @@ pub enum Answer {
 /// The handler of every unary call.
 pub fn unary(link: &Link, payload: &Payload) -> Answer {
     let (state, request) = (&link.state, Request::decode(payload));
-    let reply = link.session.lock().request(state.clock.now(), &state.table, request);
+    let reply =
+        link.session.lock().request(state.clock.now(), &state.table, request, payload.header(TAG_HEADER));
     match reply {
         Reply::Now(response) => Answer::Now(response),
         Reply::AfterWrite(write) => {

@@ -7,6 +7,7 @@ use std::path::Path;
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::{SqliteStore, StoreError};
+use crate::settings::HistorySettings;
 
 /// A database's format is the number of these that it has had. A released one never changes.
 const MIGRATIONS: [&str; 1] = [include_str!("schema-1.sql")];
@@ -14,7 +15,7 @@ const MIGRATIONS: [&str; 1] = [include_str!("schema-1.sql")];
 const APPLICATION_ID: i32 = 0x6366_7374;
 
 impl SqliteStore {
-    pub fn open(directory: &Path) -> Result<Self, StoreError> {
+    pub fn open(directory: &Path, history: HistorySettings) -> Result<Self, StoreError> {
         let unusable = |cause| StoreError::Io { path: directory.to_owned(), cause };
         DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(unusable)?;
         let private_file = |path: &Path| File::options().append(true).create(true).mode(0o600).open(path);
@@ -33,7 +34,7 @@ impl SqliteStore {
         connection.pragma_update(None, "fullfsync", true)?;
         migrate(&mut connection, &path)?;
         connection.pragma_update(None, "journal_mode", "WAL")?;
-        Ok(Self { connection, _directory_lock: lock })
+        Ok(Self { connection, history, pruned_to: 0, _directory_lock: lock })
     }
 }
 

@@ -4,22 +4,26 @@ CREATE TABLE head (
 ) STRICT;
 INSERT INTO head VALUES (0);
 
--- Every key that was ever written, and its newest version. Names compare as bytes.
+-- Every variant of every key that was ever written, and its newest version. Names compare as bytes.
 CREATE TABLE config (
     id INTEGER PRIMARY KEY,
     namespace TEXT NOT NULL,
     group_name TEXT NOT NULL,
     data_id TEXT NOT NULL,
+    variant TEXT NOT NULL, -- 'formal', 'beta' or 'tag=NAME'
     revision INTEGER NOT NULL,
-    UNIQUE (namespace, group_name, data_id)
+    writes INTEGER NOT NULL,
+    UNIQUE (namespace, group_name, data_id, variant)
 ) STRICT;
 
 -- The history: one row for each write, so content is written once. A row without content is a delete.
 CREATE TABLE version (
     revision INTEGER PRIMARY KEY,
     config_id INTEGER NOT NULL,
+    serial INTEGER NOT NULL, -- config.writes after this write
     modified_ms INTEGER NOT NULL,
     source_ip TEXT NOT NULL,
+    created INTEGER, -- the revision that created it, which is its id in the HTTP API
     md5 BLOB,
     content_type TEXT,
     data_key TEXT,
@@ -30,5 +34,14 @@ CREATE TABLE version (
     usage TEXT,
     effect TEXT,
     schema TEXT,
-    content TEXT
+    beta_ips TEXT,
+    content TEXT,
+    UNIQUE (config_id, serial)
+) STRICT;
+
+-- Namespaces that have been given a name. Configs need none.
+CREATE TABLE namespace (
+    id TEXT PRIMARY KEY,
+    name TEXT NOT NULL,
+    description TEXT
 ) STRICT;

@@ -1,3 +1,4 @@
 pub mod grpc;
+pub mod http;
 pub mod process;
 pub mod proxy;

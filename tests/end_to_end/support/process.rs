@@ -11,6 +11,8 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::http::Http;
+
 pub fn confstorm() -> Command {
     Command::new(env!("CARGO_BIN_EXE_confstorm"))
 }
@@ -53,6 +55,10 @@ impl Server {
 
     pub fn grpc(&self) -> SocketAddr {
         SocketAddr::new(self.address.ip(), self.address.port() + 1000)
+    }
+
+    pub fn http(&self) -> Http {
+        Http::new(self.address)
     }
 
     /// The status line and the body.

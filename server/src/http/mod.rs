@@ -1,0 +1,127 @@
+//! The HTTP port: Nacos's v1 and v2 config APIs, on the same write path and table as gRPC.
+
+mod call;
+mod configs;
+mod guard;
+mod history;
+mod listening;
+mod long_poll;
+mod namespaces;
+mod reply;
+mod search;
+mod status;
+mod transfer;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::routing::{MethodRouter, get, post};
+use axum::serve::ListenerExt;
+use confstorm_proto::STATS_PATH;
+use tokio::net::TcpListener;
+
+use crate::state::{STOP_GRACE, State};
+use call::Call;
+use reply::Reply;
+
+pub async fn serve(listener: TcpListener, state: Arc<State>) {
+    let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+    let service = routes().with_state(state.clone()).into_make_service_with_connect_info::<SocketAddr>();
+    let stopping = state.clone();
+    let server =
+        axum::serve(listener, service).with_graceful_shutdown(async move { stopping.stopped().await });
+    tokio::select! {
+        // axum retries failed accepts itself, and returns no error.
+        _ = server => {}
+        () = async { state.stopped().await; tokio::time::sleep(STOP_GRACE).await } => {}
+    }
+}
+
+/// A handler that takes a [`Call`] is behind the guard. Only the health checks take none.
+fn routes() -> Router<Arc<State>> {
+    // Each error is worded for its API in one place.
+    macro_rules! api {
+        ($handler:path) => {
+            async |call: Call| {
+                let api = call.api;
+                $handler(call).await.map_err(|error| error.render(api))
+            }
+        };
+    }
+    let namespace_changes = || -> MethodRouter<Arc<State>> {
+        post(api!(namespaces::create)).put(api!(namespaces::rename)).delete(api!(namespaces::delete))
+    };
+    Router::new()
+        .route("/nacos/v1/cs/configs", get(api!(v1_get)).post(api!(v1_post)).delete(api!(v1_delete)))
+        .route(
+            "/nacos/v2/cs/config",
+            get(api!(configs::read)).post(api!(configs::publish)).delete(api!(configs::remove)),
+        )
+        .route("/nacos/v2/cs/config/searchDetail", get(api!(search::search)))
+        .route("/nacos/v1/cs/configs/listener", get(api!(listening::of_key)).post(api!(long_poll::poll)))
+        .route("/nacos/v1/cs/listener", get(api!(listening::of_client)))
+        .route("/nacos/v1/cs/history", get(api!(v1_history)))
+        .route("/nacos/v1/cs/history/previous", get(api!(history::newest)))
+        .route("/nacos/v1/cs/history/configs", get(api!(search::of_namespace)))
+        .route("/nacos/v2/cs/history", get(api!(history::one)))
+        .route("/nacos/v2/cs/history/list", get(api!(history::list)))
+        .route("/nacos/v2/cs/history/previous", get(api!(history::newest)))
+        .route("/nacos/v2/cs/history/configs", get(api!(search::of_namespace)))
+        .route("/nacos/v1/console/namespaces", namespace_changes().get(api!(v1_namespaces)))
+        .route("/nacos/v2/console/namespace", namespace_changes().get(api!(namespaces::one)))
+        .route("/nacos/v2/console/namespace/list", get(api!(namespaces::list)))
+        .route("/nacos/v1/console/server/state", get(api!(status::server_state)))
+        .route("/nacos/v1/core/cluster/nodes", get(api!(status::members)))
+        .route("/nacos/v1/core/cluster/self", get(api!(status::own_member)))
+        .route("/nacos/v2/core/cluster/node/list", get(api!(status::members)))
+        .route("/nacos/v2/core/cluster/node/self", get(api!(status::own_member)))
+        .route(STATS_PATH, get(api!(status::stats)))
+        // The configs are loaded before this port answers, so to answer is to be ready.
+        .route("/nacos/v1/console/health/liveness", get("OK"))
+        .route("/nacos/v1/console/health/readiness", get("OK"))
+        .route("/nacos/v2/console/health/liveness", get(status::healthy))
+        .route("/nacos/v2/console/health/readiness", get(status::healthy))
+        .route("/nacos/v1/cs/health", get("UP"))
+        .fallback(status::unknown_path)
+}
+
+// v1 picks among several operations on one path by their parameters.
+
+async fn v1_get(call: Call) -> Reply {
+    match () {
+        () if call.is("show", "all") => configs::details(&call),
+        () if call.is("beta", "true") => configs::beta(&call),
+        () if call.is("export", "true") || call.is("exportV2", "true") => transfer::export(call).await,
+        () if call.optional("search").is_some() => search::search(call).await,
+        () => configs::read(call).await,
+    }
+}
+
+async fn v1_post(call: Call) -> Reply {
+    match () {
+        () if call.is("import", "true") => transfer::import(call).await,
+        () if call.is("clone", "true") => transfer::clone(call).await,
+        () => configs::publish(call).await,
+    }
+}
+
+async fn v1_delete(call: Call) -> Reply {
+    match () {
+        () if call.is("delType", "ids") => configs::remove_by_ids(call).await,
+        () if call.is("beta", "true") => configs::stop_beta(call).await,
+        () => configs::remove(call).await,
+    }
+}
+
+async fn v1_history(call: Call) -> Reply {
+    if call.optional("search").is_some() { history::list(call).await } else { history::one(call).await }
+}
+
+async fn v1_namespaces(call: Call) -> Reply {
+    match () {
+        () if call.is("show", "all") => namespaces::one(call).await,
+        () if call.is("checkNamespaceIdExist", "true") => namespaces::exists(call).await,
+        () => namespaces::list(call).await,
+    }
+}

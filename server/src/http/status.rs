@@ -1,0 +1,52 @@
+//! What the server says about itself.
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use http::uri::Authority;
+use http::{StatusCode, Uri};
+use serde_json::{Value, json};
+
+use super::reply::Api;
+use super::{Call, Reply};
+
+pub async fn healthy() -> Response {
+    Api::V2.plain("ok".into())
+}
+
+pub async fn stats(call: Call) -> Reply {
+    Ok(Json(call.state.stats()).into_response())
+}
+
+pub async fn server_state(call: Call) -> Reply {
+    Ok(call.api.plain(json!({
+        // Tools choose their calls by this, so it is the version of the API.
+        "version": "2.4.3",
+        "confstorm_version": env!("CARGO_PKG_VERSION"),
+        "startup_mode": "standalone",
+        "function_mode": "config",
+        "auth_enabled": "false",
+        "login_page_enabled": "false",
+    })))
+}
+
+pub async fn members(call: Call) -> Reply {
+    Ok(call.api.wrapped(json!([member(&call)])))
+}
+
+pub async fn own_member(call: Call) -> Reply {
+    Ok(call.api.wrapped(member(&call)))
+}
+
+/// This node, at the address by which the caller reached it.
+fn member(call: &Call) -> Value {
+    let host: Option<Authority> = call.header("host").and_then(|host| host.parse().ok());
+    let (ip, port) = host.as_ref().map_or(("", 80), |host| (host.host(), host.port_u16().unwrap_or(80)));
+    json!({ "ip": ip, "port": port, "address": format!("{ip}:{port}"), "state": "UP", "extendInfo": {}, "failAccessCnt": 0 })
+}
+
+pub async fn unknown_path(uri: Uri) -> (StatusCode, &'static str) {
+    match uri.path().contains("/ns/") {
+        true => (StatusCode::NOT_IMPLEMENTED, "this server has configs and no service discovery\n"),
+        false => (StatusCode::NOT_FOUND, "there is no such path\n"),
+    }
+}
