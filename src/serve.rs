@@ -56,13 +56,22 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
 async fn serve(settings: &Settings, stop_with_stdin: bool) -> anyhow::Result<()> {
     let signalled = crate::signals::stop_requested()?;
-    let server = Server::open(settings)?;
+    let admin_password =
+        std::env::var("CONFSTORM_ADMIN_PASSWORD").ok().filter(|password| !password.trim().is_empty());
+    let server = Server::open(settings, admin_password.as_deref())?;
     let listeners = Listeners::bind(settings.bind, settings.port)?;
     let address = listeners.address()?;
     crate::print(format_args!(
         "listening on {address} (gRPC on port {})\n",
         address.port() + confstorm_proto::GRPC_PORT_OFFSET
     ))?;
+    if server.needs_admin() {
+        let by_call = format!("curl -d password=... localhost:{}/nacos/v1/auth/users/admin", address.port());
+        tracing::warn!(
+            "auth is on and nobody can log in yet. To create the admin `nacos`, start the server with \
+             CONFSTORM_ADMIN_PASSWORD set, or, if it listens on loopback too, run this on its machine: {by_call}"
+        );
+    }
     let stop = async {
         tokio::select! {
             () = signalled => {}

@@ -33,12 +33,16 @@ impl Payload {
 
     /// A request header that is not blank. The name's case does not matter.
     pub fn header(&self, name: &str) -> Option<&str> {
-        let header = self
-            .metadata
-            .as_ref()?
-            .headers
-            .iter()
-            .find(|header| header.name.eq_ignore_ascii_case(name.as_bytes()))?;
+        self.find_header(|written| written.eq_ignore_ascii_case(name.as_bytes()))
+    }
+
+    /// The same, for credentials, whose names Nacos compares exactly.
+    pub fn exact_header(&self, name: &str) -> Option<&str> {
+        self.find_header(|written| written == name.as_bytes())
+    }
+
+    fn find_header(&self, is_named: impl Fn(&[u8]) -> bool) -> Option<&str> {
+        let header = self.metadata.as_ref()?.headers.iter().find(|header| is_named(&header.name))?;
         str::from_utf8(&header.value).ok().filter(|value| !value.trim().is_empty())
     }
 

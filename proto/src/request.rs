@@ -4,7 +4,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::json::{Empty, Keyed, Requested, Text, as_str, text, unless_blank};
-use crate::{Details, Header, HeldMd5, InvalidParam, Malformed, Md5, Payload, Publication, Tag, WireKey};
+use crate::{
+    Details, ErrorCode, Header, HeldMd5, InvalidParam, Malformed, Md5, Payload, Publication, Tag, WireKey,
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Request {
@@ -48,6 +50,8 @@ pub enum BadRequest {
     UnknownType(String),
     Unparseable(Malformed),
     Invalid(RequestKind, InvalidParam),
+    /// Decoding never gives this: a server's auth does.
+    Denied(RequestKind, ErrorCode, String),
 }
 
 impl RequestKind {

@@ -48,6 +48,7 @@ impl ErrorCode {
     pub const UNREGISTERED: Self = Self(301);
     pub const NO_HANDLER: Self = Self(302);
     pub const BAD_PARAM: Self = Self(400);
+    pub const FORBIDDEN: Self = Self(403);
     pub const SERVER_ERROR: Self = Self(500);
     pub const UNPARSEABLE: Self = Self(502);
     pub const OVERLOADED: Self = Self(503);

@@ -1,6 +1,7 @@
 //! The config server: sockets, threads and storage around `confstorm-core`.
 
 mod archive;
+mod auth;
 mod fanout;
 mod grpc;
 mod http;
@@ -19,11 +20,17 @@ pub use listeners::Listeners;
 pub use settings::Settings;
 pub use store::StoreError;
 
+use auth::Auth;
 use state::State;
 use store::SqliteStore;
 
+/// A pattern in which only `*` is special: U+FFFF, which stands for any one character, is not text.
+type Wildcard = wildmatch::WildMatchPattern<'*', '\u{ffff}'>;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
+    #[error("the admin's password may have at most {} bytes", auth::MAX_PASSWORD_BYTES)]
+    LongPassword,
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error("a part of the server stopped: {0}")]
@@ -36,11 +43,21 @@ pub struct Server {
 }
 
 impl Server {
-    /// Opens the data directory, or makes it, and reads every config.
-    pub fn open(settings: &Settings) -> Result<Self, ServerError> {
+    /// Opens the data directory, or makes it, and reads every config. `admin_password` creates the first
+    /// admin, and is ignored once there is one.
+    pub fn open(settings: &Settings, admin_password: Option<&str>) -> Result<Self, ServerError> {
         let mut store = SqliteStore::open(&settings.data_dir, settings.history)?;
+        if let Some(password) = admin_password {
+            store.create_admin(&auth::hash_password(password).ok_or(ServerError::LongPassword)?)?;
+        }
+        let auth = Auth::load(&store, settings.auth_enabled(), settings.auth.token_ttl.0)?;
         let (head, stored) = store.load()?;
-        Ok(Self { state: Arc::new(State::new(settings, store, head, stored)) })
+        Ok(Self { state: Arc::new(State::new(settings, auth, store, head, stored)) })
+    }
+
+    /// Whether auth is on and nobody can log in yet.
+    pub fn needs_admin(&self) -> bool {
+        self.state.auth.enabled && !self.state.auth.accounts().has_admin()
     }
 
     /// Serves until `shutdown`, then answers the calls that it has accepted and closes the database.

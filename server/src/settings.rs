@@ -23,11 +23,17 @@ pub struct Settings {
     pub session: SessionPolicy,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AuthSettings {
-    /// Unless written out, auth is needed on any address but loopback.
     pub enabled: Option<bool>,
+    pub token_ttl: Span,
+}
+
+impl Default for AuthSettings {
+    fn default() -> Self {
+        Self { enabled: None, token_ttl: Span::secs(18_000) }
+    }
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -68,26 +74,22 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Unless it is written out, auth is on for any address but loopback.
+    pub fn auth_enabled(&self) -> bool {
+        self.auth.enabled.unwrap_or(!self.bind.is_loopback())
+    }
+
     /// Finds the values that have the right type and still cannot work.
     pub fn check(&self) -> Result<(), Problem> {
         if self.port.checked_add(GRPC_PORT_OFFSET).is_none() {
             let hint = format!("use a port up to {}", u16::MAX - GRPC_PORT_OFFSET);
             return Err(Problem::new(&["port"], "the gRPC port, 1000 higher, would not exist", hint));
         }
-        if self.auth.enabled == Some(true) {
+        if self.auth.token_ttl < Span::secs(1) {
             return Err(Problem::new(
-                &["auth", "enabled"],
-                "this version has no login",
-                "remove this setting",
-            ));
-        }
-        if self.auth.enabled.is_none() && !self.bind.is_loopback() {
-            let message =
-                "this version has no login, so anyone who reaches this address could change every config";
-            return Err(Problem::new(
-                &["bind"],
-                message,
-                "if the network is trusted, also set auth.enabled = false",
+                &["auth", "token_ttl"],
+                "a token would expire at once",
+                "use 1s or more",
             ));
         }
         let waits = [
@@ -103,5 +105,25 @@ impl Settings {
             return Err(Problem::new(&["push", "max_tries"], "a push needs a try", "use 1 or more"));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn auth_is_on_beyond_loopback_unless_it_is_written_out() {
+        let enabled = |text: &str| {
+            confstorm_document::Source::new("", text).parse::<Settings>().unwrap().auth_enabled()
+        };
+        let texts = [
+            "",
+            "bind = '::1'",
+            "bind = '0.0.0.0'",
+            "bind = '::'",
+            "bind = '192.0.2.1'\nauth.enabled = false",
+        ];
+        assert_eq!(texts.map(enabled), [false, false, true, true, false]);
     }
 }

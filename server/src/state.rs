@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
 use crate::Settings;
+use crate::auth::Auth;
 use crate::sessions::Sessions;
 use crate::store::SqliteStore;
 use crate::writer::WritePath;
@@ -28,6 +29,7 @@ pub struct State {
     /// Blocks, so lock it only off the runtime, and briefly: commits wait for it.
     pub store: Mutex<SqliteStore>,
     pub settings: Settings,
+    pub auth: Auth,
     /// Turns for searches, exports and the like. The others wait.
     pub slow_calls: Arc<Semaphore>,
     boot_id: String,
@@ -35,7 +37,13 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(settings: &Settings, store: SqliteStore, head: Revision, stored: Vec<Change>) -> Self {
+    pub fn new(
+        settings: &Settings,
+        auth: Auth,
+        store: SqliteStore,
+        head: Revision,
+        stored: Vec<Change>,
+    ) -> Self {
         let table = Table::default();
         let rules = SessionRules { push: settings.push.clone(), session: settings.session.clone() };
         Self {
@@ -44,6 +52,7 @@ impl State {
             table,
             store: Mutex::new(store),
             settings: settings.clone(),
+            auth,
             slow_calls: Arc::new(Semaphore::new(SLOW_CALLS)),
             sessions: Sessions::new(Arc::new(rules)),
             boot_id: format!("{:016x}", rand::random::<u64>()),

@@ -1,5 +1,6 @@
 //! Tests that start the real binary.
 
+mod auth;
 mod harness;
 mod http_api;
 mod planted_faults;

@@ -18,7 +18,7 @@ const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recordings");
 
 /// Keeps only what must match.
 fn comparable(value: &Value, step: &Value) -> Value {
-    const VARYING: [&str; 9] = [
+    const VARYING: [&str; 11] = [
         "connectionId",
         "requestId",
         "id",
@@ -28,6 +28,8 @@ fn comparable(value: &Value, step: &Value) -> Value {
         "createdTime",
         "lastModifiedTime",
         "message",
+        "timestamp",
+        "accessToken",
     ];
     let field = |(name, field): (&String, &Value)| {
         let kept = match field {
@@ -99,7 +101,9 @@ fn assert_http(got: &Answer, recorded: &Value, step: &Value) {
         let value = got.headers.get(name).map(|value| value.to_str().unwrap());
         match name.as_str() {
             "content-type" | "cache-control" | "pragma" if !reads_content => {}
-            "last-modified" | "content-disposition" => assert!(value.is_some(), "{note}: no {name}"),
+            "authorization" | "last-modified" | "content-disposition" => {
+                assert!(value.is_some(), "{note}: no {name}")
+            }
             _ => assert_eq!(value, expected.as_str(), "{note}: {name}"),
         }
     }
@@ -211,7 +215,7 @@ impl Replay {
 async fn replay(name: &str) {
     let recording = std::fs::read_to_string(format!("{FOLDER}/{}.jsonl", name.replace('_', "-"))).unwrap();
     let mut replay = Replay {
-        server: Server::start(&[]),
+        server: Server::start(if name == "auth" { &["auth.enabled=true"] } else { &[] }),
         connections: BTreeMap::new(),
         polls: BTreeMap::new(),
         saved: BTreeMap::new(),
@@ -236,5 +240,5 @@ macro_rules! replays {
     )*};
 }
 
-replays!(beta, cas, handshake, listen, publish, query, remove, tag, validation);
+replays!(auth, beta, cas, handshake, listen, publish, query, remove, tag, validation);
 replays!(health, history, http_v1, http_v2, import_export, long_poll, namespaces, search);

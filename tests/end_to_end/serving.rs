@@ -74,7 +74,6 @@ fn a_server_that_cannot_start_says_why() {
     let cases = [
         (vec!["--data-dir", taken_directory, "--port", "0"], 5, "another confstorm server"),
         (vec!["--port", &taken_port], 5, "cannot listen on"),
-        (vec!["--bind", "0.0.0.0"], 2, "auth.enabled = false"),
         (vec!["--set", "push.merg=false"], 2, "did you mean `merge`?"),
     ];
     for (arguments, code, message) in cases {

@@ -114,6 +114,7 @@ impl Session {
             (Err(BadRequest::Invalid(kind, fault)), _) => {
                 Response::refused(Some(kind), ErrorCode::BAD_PARAM, fault.0)
             }
+            (Err(BadRequest::Denied(kind, code, why)), _) => Response::refused(Some(kind), code, why),
             (Ok(Request::HealthCheck), _) => Response::Healthy,
             (Ok(Request::Query { key, tag, .. }), Some(ip)) => {
                 let reader = Reader { ip, tag: tag.as_ref().map(Tag::as_str), header_tag };

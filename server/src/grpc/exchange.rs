@@ -16,7 +16,8 @@ use http::{HeaderMap, HeaderValue};
 use http_body::{Body, Frame};
 use tonic::{Code, Status};
 
-use super::services::{self, Answer};
+use super::services;
+use super::unary::{self, Answer};
 use crate::sessions::Link;
 
 /// Starts a call. Returns the rest of the work, unless it is already answered.
@@ -32,7 +33,7 @@ pub fn begin(
     if request.uri().path() == UNARY_PATH
         && let Some(payload) = request.body_mut().whole_payload()
     {
-        return match services::unary(link, &payload) {
+        return match unary::handle(link, payload) {
             Answer::Now(response) => {
                 let _ = reply(respond, &response);
                 None

@@ -6,6 +6,7 @@
 mod connection;
 mod exchange;
 mod services;
+mod unary;
 
 use std::sync::Arc;
 use std::time::Duration;

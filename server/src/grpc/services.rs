@@ -5,10 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 
-use confstorm_core::Reply;
-use confstorm_proto::{
-    ClientMessage, MAX_MESSAGE_BYTES, Payload, Request, Response, STREAM_PATH, TAG_HEADER,
-};
+use confstorm_proto::{ClientMessage, MAX_MESSAGE_BYTES, Payload, STREAM_PATH};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, Stream, StreamExt};
 use tonic::codec::{BufferSettings, Codec, CompressionEncoding};
@@ -17,6 +14,7 @@ use tonic::{Status, Streaming};
 use tonic_prost::{ProstDecoder, ProstEncoder};
 
 use super::exchange::RequestBody;
+use super::unary;
 use crate::sessions::Link;
 use generated::bi_request_stream_server::{BiRequestStream, BiRequestStreamServer};
 use generated::request_server::{Request as UnaryService, RequestServer};
@@ -24,25 +22,6 @@ use generated::request_server::{Request as UnaryService, RequestServer};
 #[expect(non_camel_case_types, reason = "Nacos names its methods in lower camel case")]
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/_.rs"));
-}
-
-pub enum Answer {
-    Now(Response),
-    Later(BoxFuture<'static, Response>),
-}
-
-/// The handler of every unary call.
-pub fn unary(link: &Link, payload: &Payload) -> Answer {
-    let (state, request) = (&link.state, Request::decode(payload));
-    let reply =
-        link.session.lock().request(state.clock.now(), &state.table, request, payload.header(TAG_HEADER));
-    match reply {
-        Reply::Now(response) => Answer::Now(response),
-        Reply::AfterWrite(write) => {
-            let respond = write.responder();
-            Answer::Later(Box::pin(state.writes.submit(write).map(respond)))
-        }
-    }
 }
 
 /// Routes a call through tonic, which answers an unknown path with UNIMPLEMENTED.
@@ -71,10 +50,7 @@ struct Services(Arc<Link>);
 #[tonic::async_trait]
 impl UnaryService for Services {
     async fn request(&self, request: tonic::Request<Payload>) -> Result<tonic::Response<Payload>, Status> {
-        let response = match unary(&self.0, request.get_ref()) {
-            Answer::Now(response) => response,
-            Answer::Later(response) => response.await,
-        };
+        let response = unary::handle(&self.0, request.into_inner()).response().await;
         Ok(response.to_payload().into())
     }
 }

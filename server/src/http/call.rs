@@ -1,146 +1,92 @@
-//! One HTTP request, with its parameters gathered from the query and the body.
+//! One HTTP request that has been let in: who made it, what it names, and its ways to the server.
 
 use std::borrow::Cow;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::str::FromStr;
+use std::ops::Deref;
 use std::sync::Arc;
 
-use axum::body::Body;
-use axum::extract::{ConnectInfo, FromRequest, Request};
-use axum::response::Response;
-use bytes::Bytes;
+use axum::extract::{ConnectInfo, Request};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use confstorm_core::{Action, Write, WriteError};
-use confstorm_proto::{ConfigKey, MAX_MESSAGE_BYTES, Tag};
+use confstorm_proto::{ConfigKey, Tag};
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 
 use super::guard;
+use super::params::Params;
 use super::reply::{Api, ApiError};
+use crate::auth::{Access, Credentials, Denial, Identity};
 use crate::state::State;
+use crate::store::{SqliteStore, StoreError};
 
-/// The largest content with every byte percent-encoded, and room for the other fields.
-const MAX_FORM_BYTES: usize = 3 * MAX_MESSAGE_BYTES + (1 << 20);
 const MAX_UPLOAD_BYTES: usize = 256 << 20;
-/// No call has a fifth as many.
-const MAX_PARAMS: usize = 100;
+const MAX_STRANGERS_UPLOAD_BYTES: usize = 1 << 20;
 
 pub struct Call {
     pub state: Arc<State>,
     pub api: Api,
     pub peer: SocketAddr,
+    identity: Result<Identity, Denial>,
     headers: HeaderMap,
-    params: Vec<(String, String)>,
-    /// The uploaded file, or a body that is not a form.
-    pub body: Bytes,
+    params: Params,
 }
 
-impl FromRequest<Arc<State>> for Call {
-    type Rejection = Response;
+impl Deref for Call {
+    type Target = Params;
 
-    async fn from_request(request: Request, state: &Arc<State>) -> Result<Self, Response> {
-        let (head, body) = request.into_parts();
-        let api = if head.uri.path().starts_with("/nacos/v2/") { Api::V2 } else { Api::V1 };
-        let peer = head.extensions.get().map_or((Ipv4Addr::UNSPECIFIED, 0).into(), |ConnectInfo(peer)| *peer);
-        let mut call = Self {
-            state: state.clone(),
-            api,
-            peer,
-            headers: head.headers,
-            params: Vec::new(),
-            body: Bytes::new(),
-        };
-        call.read(head.uri.query().unwrap_or(""), body).await.map_err(|error| error.render(api))?;
-        Ok(call)
+    fn deref(&self) -> &Params {
+        &self.params
     }
+}
+
+/// Who may make a call at all, when auth is on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Entry {
+    Open,
+    LoggedIn,
 }
 
 impl Call {
-    async fn read(&mut self, query: &str, body: Body) -> Result<(), ApiError> {
-        guard::admit(&self.headers, &self.state.settings.http.allowed_hosts)?;
-        self.add_form(query.as_bytes())?;
-        let Some(content_type) = self.header(CONTENT_TYPE.as_str()) else { return Ok(()) };
-        if let Ok(boundary) = multer::parse_boundary(content_type) {
-            return Box::pin(self.add_parts(body, boundary)).await;
+    pub async fn read(state: Arc<State>, request: Request, entry: Entry) -> Result<Self, ApiError> {
+        let (head, body) = request.into_parts();
+        guard::admit(&head.headers, &state.settings)?;
+        let peer = head.extensions.get().map_or((Ipv4Addr::UNSPECIFIED, 0).into(), |ConnectInfo(peer)| *peer);
+        let (api, identity) = (Api::of(head.uri.path()), Err(Denial::NoCredentials));
+        let mut call = Self { state, api, peer, identity, headers: head.headers, params: Params::default() };
+        call.params.add_form(head.uri.query().unwrap_or("").as_bytes())?;
+        if entry == Entry::LoggedIn {
+            call.identity = call.identify().await;
         }
-        let is_form = content_type.to_lowercase().starts_with("application/x-www-form-urlencoded");
-        let too_large =
-            |_| ApiError::TooLarge(format!("the body was cut off, or is over {MAX_FORM_BYTES} bytes"));
-        let body = axum::body::to_bytes(body, MAX_FORM_BYTES).await.map_err(too_large)?;
-        if is_form {
-            return self.add_form(&body);
+        // Credentials may be in a form, so a stranger's body is read too, but not an upload's worth of it.
+        let upload_limit = if call.identity.is_ok() { MAX_UPLOAD_BYTES } else { MAX_STRANGERS_UPLOAD_BYTES };
+        if let Some(content_type) = call.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()) {
+            call.params.add_body(content_type, body, upload_limit).await?;
         }
-        self.body = body;
-        Ok(())
-    }
-
-    fn add_form(&mut self, form: &[u8]) -> Result<(), ApiError> {
-        for pair in form.split(|&byte| byte == b'&').filter(|pair| !pair.is_empty()) {
-            let mut halves = pair.splitn(2, |&byte| byte == b'=').map(|half| {
-                let spaced: Vec<u8> =
-                    half.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
-                percent_encoding::percent_decode(&spaced).collect::<Vec<u8>>()
-            });
-            let name = String::from_utf8_lossy(&halves.next().unwrap_or_default()).into_owned();
-            self.add(name, halves.next().unwrap_or_default())?;
-        }
-        Ok(())
-    }
-
-    async fn add_parts(&mut self, body: Body, boundary: String) -> Result<(), ApiError> {
-        let limit = multer::Constraints::new()
-            .size_limit(multer::SizeLimit::new().whole_stream(MAX_UPLOAD_BYTES as u64));
-        let mut parts = multer::Multipart::with_constraints(body.into_data_stream(), boundary, limit);
-        let unreadable =
-            |error: multer::Error| ApiError::Invalid(format!("the upload cannot be read: {error}"));
-        while let Some(part) = parts.next_field().await.map_err(unreadable)? {
-            let (name, value) =
-                (part.name().unwrap_or("").to_owned(), part.bytes().await.map_err(unreadable)?);
-            if name == "file" {
-                self.body = value;
-            } else {
-                self.add(name, value.into())?;
+        if entry == Entry::LoggedIn {
+            if call.identity.as_ref().is_err_and(|denial| *denial == Denial::NoCredentials) {
+                call.identity = call.identify().await;
             }
+            call.identity()?;
         }
-        Ok(())
+        Ok(call)
     }
 
-    /// Refuses what is not UTF-8, where form libraries would replace it: that would damage content.
-    fn add(&mut self, name: String, value: Vec<u8>) -> Result<(), ApiError> {
-        if self.params.len() >= MAX_PARAMS {
-            return Err(ApiError::Invalid(format!("a request may have at most {MAX_PARAMS} parameters")));
+    async fn identify(&self) -> Result<Identity, Denial> {
+        if !self.state.auth.enabled {
+            return Ok(Identity::Anyone);
         }
-        let value =
-            String::from_utf8(value).map_err(|_| ApiError::Invalid(format!("{name:.64} is not UTF-8")))?;
-        self.params.push((name, value));
-        Ok(())
+        let basic = self
+            .header("authorization")
+            .and_then(|value| BASE64_STANDARD.decode(value.strip_prefix("Basic ")?).ok());
+        let credentials = match basic.as_deref().and_then(|pair| str::from_utf8(pair).ok()?.split_once(':')) {
+            Some((user, password)) => Credentials::Password { user, password },
+            None => Credentials::find(|name| self.header(name).or_else(|| self.optional(name))),
+        };
+        self.state.auth.identify(credentials).await
     }
 
-    fn values(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.params.iter().filter(move |(known, _)| known == name).map(|(_, value)| value.as_str())
-    }
-
-    pub fn required(&self, name: &'static str) -> Result<&str, ApiError> {
-        self.values(name).next().ok_or(ApiError::Missing(name))
-    }
-
-    /// Blank means absent.
-    pub fn optional(&self, name: &str) -> Option<&str> {
-        self.values(name).find(|value| !value.trim().is_empty())
-    }
-
-    pub fn is(&self, name: &str, value: &str) -> bool {
-        self.optional(name) == Some(value)
-    }
-
-    /// The items of a parameter that is comma-separated, repeated, or both.
-    pub fn list(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.values(name).flat_map(|value| value.split(',')).map(str::trim).filter(|item| !item.is_empty())
-    }
-
-    pub fn numbers<T: FromStr>(&self, name: &str) -> impl Iterator<Item = Result<T, ApiError>> {
-        self.list(name).map(move |text| {
-            text.parse().map_err(|_| ApiError::Invalid(format!("{name} takes whole numbers, not {text:.32}")))
-        })
+    pub fn identity(&self) -> Result<&Identity, Denial> {
+        self.identity.as_ref().map_err(Denial::clone)
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -154,8 +100,11 @@ impl Call {
         )?)
     }
 
-    pub fn key(&self) -> Result<ConfigKey, ApiError> {
-        Ok(ConfigKey::new(self.required("dataId")?, self.required("group")?, self.namespace()?)?)
+    /// The key that the call names, if the caller has this access to it.
+    pub fn key(&self, access: Access) -> Result<ConfigKey, ApiError> {
+        let key = ConfigKey::new(self.required("dataId")?, self.required("group")?, self.namespace()?)?;
+        self.identity()?.require(access, &key)?;
+        Ok(key)
     }
 
     pub fn tag(&self) -> Result<Option<Tag>, ApiError> {
@@ -187,6 +136,14 @@ impl Call {
         })
         .await;
         outcome.map_err(|error| ApiError::Internal(error.to_string()))?
+    }
+
+    /// The same, for a change to the users, roles or permissions.
+    pub async fn change_accounts(
+        self,
+        change: impl FnOnce(&mut SqliteStore) -> Result<bool, StoreError> + Send + 'static,
+    ) -> Result<bool, ApiError> {
+        Ok(self.off_runtime(|call| Ok(call.state.auth.change(&call.state.store, change)?)).await?.1)
     }
 
     /// The same, for work that makes the whole reply.

@@ -1,7 +1,6 @@
 //! Reading, publishing and removing one config.
 
 use std::collections::HashSet;
-use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
 use axum::response::Response;
@@ -14,12 +13,13 @@ use http::header::{
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Value, json};
 
-use super::reply::{Api, ApiError, config_fields, envelope, with_fields};
+use super::reply::{Api, ApiError, config_fields, envelope, system_time, with_fields};
 use super::{Call, Reply};
 use crate::archive::known_type;
+use crate::auth::Access;
 
 pub async fn read(call: Call) -> Reply {
-    let (key, tag, ip) = (call.key()?, call.tag()?, call.client_ip());
+    let (key, tag, ip) = (call.key(Access::Read)?, call.tag()?, call.client_ip());
     let reader = Reader { ip: &ip, tag: tag.as_ref().map(Tag::as_str), header_tag: call.header(TAG_HEADER) };
     let document = call.state.table.read(&key, |config| Some(config.select(reader)?.document.clone()));
     let document = document.flatten().ok_or(ApiError::NoSuchConfig)?;
@@ -57,9 +57,7 @@ fn describe(document: &Document, tag_was_named: bool, headers: &mut HeaderMap) -
         headers.insert(name, value);
         Ok::<_, ApiError>(())
     };
-    let modified =
-        SystemTime::UNIX_EPOCH + Duration::from_millis(document.modified_ms.max(0).cast_unsigned());
-    add(LAST_MODIFIED, &httpdate::fmt_http_date(modified))?;
+    add(LAST_MODIFIED, &httpdate::fmt_http_date(system_time(document.modified_ms)))?;
     add(const { HeaderName::from_static("content-md5") }, &document.content.md5().to_string())?;
     add(
         const { HeaderName::from_static("config-type") },
@@ -81,7 +79,7 @@ pub fn forbid_caching(headers: &mut HeaderMap) {
 }
 
 pub fn details(call: &Call) -> Reply {
-    let key = call.key()?;
+    let key = call.key(Access::Read)?;
     let found = call.state.table.version(&key, &Variant::Formal).map(|version| {
         let (document, details) = (&version.document, &version.details);
         // In Nacos the `create` fields describe the last write.
@@ -103,7 +101,7 @@ pub fn details(call: &Call) -> Reply {
 }
 
 pub fn beta(call: &Call) -> Reply {
-    let key = call.key()?;
+    let key = call.key(Access::Read)?;
     let found = call.state.table.version(&key, &Variant::Beta).map(|version| {
         let more =
             json!({ "betaIps": version.details.beta_ips, "lastModified": version.document.modified_ms });
@@ -130,19 +128,21 @@ pub async fn publish(call: Call) -> Reply {
         beta_ips: condition("betaIps").map(Box::from),
     };
     let cas = condition("casMd5").map(|md5| HeldMd5::parse(Some(md5)));
-    let publication =
-        Publication::new(call.key()?.into(), call.required("content")?, cas, details)?.tagged(call.tag()?);
+    let mut publication =
+        Publication::new(call.key(Access::Write)?.into(), call.required("content")?, cas, details)?
+            .tagged(call.tag()?);
+    call.identity()?.permit_publication(&mut publication)?;
     call.write(Action::Publish(Box::new(publication))).await?;
     Ok(call.api.plain(Value::Bool(true)))
 }
 
 pub async fn remove(call: Call) -> Reply {
-    call.write(Action::Remove(call.key()?, call.tag()?.into())).await?;
+    call.write(Action::Remove(call.key(Access::Write)?, call.tag()?.into())).await?;
     Ok(call.api.plain(Value::Bool(true)))
 }
 
 pub async fn stop_beta(call: Call) -> Reply {
-    call.write(Action::Remove(call.key()?, Variant::Beta)).await?;
+    call.write(Action::Remove(call.key(Access::Write)?, Variant::Beta)).await?;
     Ok(envelope(200, Some("stop beta ok"), Value::Bool(true)))
 }
 
@@ -152,6 +152,7 @@ pub async fn remove_by_ids(call: Call) -> Reply {
     let (call, found) = call
         .off_runtime(move |call| Ok(call.state.table.find(|_, version| ids.contains(&version.created.0))))
         .await?;
+    found.iter().try_for_each(|(key, _)| call.identity()?.require(Access::Write, key))?;
     try_join_all(found.into_iter().map(|(key, _)| call.write(Action::Remove(key, Variant::Formal)))).await?;
     Ok(call.api.wrapped(Value::Bool(true)))
 }

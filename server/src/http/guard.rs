@@ -8,11 +8,12 @@ use http::header::{HOST, ORIGIN};
 use http::uri::Authority;
 
 use super::reply::ApiError;
+use crate::Settings;
 
 /// Names that cannot be registered in the public DNS.
 const PRIVATE_SUFFIXES: [&str; 4] = [".localhost", ".local", ".internal", ".svc"];
 
-pub fn admit(headers: &HeaderMap, allowed_hosts: &[String]) -> Result<(), ApiError> {
+pub fn admit(headers: &HeaderMap, settings: &Settings) -> Result<(), ApiError> {
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let host = text(HOST.as_str());
     let foreign_origin = text(ORIGIN.as_str())
@@ -21,15 +22,32 @@ pub fn admit(headers: &HeaderMap, allowed_hosts: &[String]) -> Result<(), ApiErr
         return Err(ApiError::Forbidden("requests from another site's page are refused".to_owned()));
     }
     match host {
-        Some(host) if !host.parse().is_ok_and(|host: Authority| is_trusted(host.host(), allowed_hosts)) => {
+        // A page under a foreign name has no credentials.
+        _ if settings.auth_enabled() => Ok(()),
+        Some(host)
+            if !host
+                .parse()
+                .is_ok_and(|host: Authority| is_trusted(host.host(), &settings.http.allowed_hosts)) =>
+        {
             Err(ApiError::Forbidden(format!("the host {host:?} is not in the setting http.allowed_hosts")))
         }
         _ => Ok(()),
     }
 }
 
+/// Takes a `Host` header.
+pub fn is_loopback_host(host: &str) -> bool {
+    host.parse().is_ok_and(|host: Authority| {
+        host.host() == "localhost" || ip(host.host()).is_some_and(|ip| ip.is_loopback())
+    })
+}
+
+fn ip(host: &str) -> Option<IpAddr> {
+    host.trim_matches(['[', ']']).parse().ok()
+}
+
 fn is_trusted(host: &str, allowed: &[String]) -> bool {
-    if host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || !host.contains('.') {
+    if ip(host).is_some() || !host.contains('.') {
         return true;
     }
     let host = host.trim_end_matches('.').to_lowercase();

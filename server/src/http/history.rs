@@ -1,12 +1,11 @@
 //! A config's history.
 
-use std::time::{Duration, SystemTime};
-
 use confstorm_proto::ConfigKey;
 use serde_json::{Value, json};
 
-use super::reply::{ApiError, Paging, with_fields};
+use super::reply::{ApiError, Paging, timestamp, with_fields};
 use super::{Call, Reply};
+use crate::auth::Access;
 use crate::store::HistoryEntry;
 
 /// Nacos's limit.
@@ -14,7 +13,7 @@ const MAX_PAGE: usize = 500;
 
 pub async fn list(call: Call) -> Reply {
     call.reply_off_runtime(|call| {
-        let (key, mut paging) = (call.key()?, Paging::of(call, 100)?);
+        let (key, mut paging) = (call.key(Access::Read)?, Paging::of(call, 100)?);
         paging.size = paging.size.min(MAX_PAGE);
         let (total, entries) = call.state.store.lock().history(&key, paging.skipped(), paging.size)?;
         Ok(call.api.plain(paging.page(total, entries.iter().map(|entry| fields(&key, entry)))))
@@ -33,7 +32,7 @@ pub async fn newest(call: Call) -> Reply {
 
 async fn with_content(call: Call, revision: Option<i64>) -> Reply {
     call.reply_off_runtime(move |call| {
-        let key = call.key()?;
+        let key = call.key(Access::Read)?;
         let found = call.state.store.lock().history_entry(&key, revision)?;
         let found = found.map(|(entry, content)| {
             let data_key = entry.data_key.as_deref().unwrap_or("");
@@ -46,8 +45,7 @@ async fn with_content(call: Call, revision: Option<i64>) -> Reply {
 
 fn fields(key: &ConfigKey, entry: &HistoryEntry) -> Value {
     let (data_id, group, namespace) = key.names();
-    let at = SystemTime::UNIX_EPOCH + Duration::from_millis(entry.at_ms.max(0).cast_unsigned());
-    let at = humantime::format_rfc3339_millis(at).to_string().replace('Z', "+00:00");
+    let at = timestamp(entry.at_ms);
     json!({
         "id": entry.revision.to_string(),
         "lastId": -1,

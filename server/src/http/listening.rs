@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::{Call, Reply};
+use crate::auth::Access;
 
 pub async fn of_key(call: Call) -> Reply {
     call.reply_off_runtime(|call| {
-        let (key, mut by_ip) = (call.key()?, BTreeMap::new());
+        let (key, mut by_ip) = (call.key(Access::Read)?, BTreeMap::new());
         call.state.sessions.visit(Some(&call.state.table.listeners(&key)), |session| {
             by_ip.extend(
                 session
@@ -24,6 +25,7 @@ pub async fn of_key(call: Call) -> Reply {
 
 pub async fn of_client(call: Call) -> Reply {
     call.reply_off_runtime(|call| {
+        call.identity()?.require_admin()?;
         let (ip, namespace, mut by_key) = (call.required("ip")?, call.namespace()?, BTreeMap::new());
         let everywhere = call.is("all", "true") && call.optional("tenant").is_none();
         call.state.sessions.visit(None, |session| {

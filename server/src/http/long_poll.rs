@@ -12,6 +12,7 @@ use percent_encoding::percent_decode_str;
 use super::configs::forbid_caching;
 use super::reply::ApiError;
 use super::{Call, Reply};
+use crate::auth::Access;
 use crate::sessions::{Link, Registration};
 
 /// Nacos's limits. The margin lets the reply arrive before the client's own time-out.
@@ -23,6 +24,7 @@ const LONGEST_HOLD: Duration = Duration::from_secs(600);
 
 pub async fn poll(call: Call) -> Reply {
     let entries = parse(call.optional("Listening-Configs").ok_or(ApiError::Missing("Listening-Configs"))?)?;
+    entries.iter().try_for_each(|entry| call.identity()?.require(Access::Read, &entry.key.key))?;
     let timeout =
         call.header("long-pulling-timeout").map(|millis| millis.trim().parse().map(Duration::from_millis));
     let timeout = timeout

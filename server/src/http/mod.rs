@@ -1,12 +1,15 @@
 //! The HTTP port: Nacos's v1 and v2 config APIs, on the same write path and table as gRPC.
 
+mod accounts;
 mod call;
 mod configs;
 mod guard;
 mod history;
 mod listening;
+mod login;
 mod long_poll;
 mod namespaces;
+mod params;
 mod reply;
 mod search;
 mod status;
@@ -14,16 +17,19 @@ mod transfer;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
+use axum::extract::{self, Request};
+use axum::response::Response;
 use axum::routing::{MethodRouter, get, post};
 use axum::serve::ListenerExt;
 use confstorm_proto::STATS_PATH;
 use tokio::net::TcpListener;
 
 use crate::state::{STOP_GRACE, State};
-use call::Call;
-use reply::Reply;
+use call::{Call, Entry};
+use reply::{ApiError, Reply};
 
 pub async fn serve(listener: TcpListener, state: Arc<State>) {
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
@@ -38,15 +44,36 @@ pub async fn serve(listener: TcpListener, state: Arc<State>) {
     }
 }
 
-/// A handler that takes a [`Call`] is behind the guard. Only the health checks take none.
+/// The Node SDK repeats a refused call without a pause.
+const PAUSE_BEFORE_DENIAL: Duration = Duration::from_millis(250);
+
+/// Reads a request, runs its handler, and words its error.
+async fn answer<F: Future<Output = Reply>>(
+    state: Arc<State>,
+    request: Request,
+    entry: Entry,
+    handler: impl FnOnce(Call) -> F,
+) -> Response {
+    let uri = request.uri().clone();
+    match async { handler(Call::read(state, request, entry).await?).await }.await {
+        Ok(response) => response,
+        Err(error) => {
+            if matches!(error, ApiError::Denied(_)) {
+                tokio::time::sleep(PAUSE_BEFORE_DENIAL).await;
+            }
+            error.render(uri.path())
+        }
+    }
+}
+
+/// Only the health checks bypass [`answer`], and with it the guard and the login.
 fn routes() -> Router<Arc<State>> {
-    // Each error is worded for its API in one place.
     macro_rules! api {
         ($handler:path) => {
-            async |call: Call| {
-                let api = call.api;
-                $handler(call).await.map_err(|error| error.render(api))
-            }
+            api!($handler, Entry::LoggedIn)
+        };
+        ($handler:path, $entry:expr) => {
+            |extract::State(state), request| answer(state, request, $entry, $handler)
         };
     }
     let namespace_changes = || -> MethodRouter<Arc<State>> {
@@ -76,6 +103,24 @@ fn routes() -> Router<Arc<State>> {
         .route("/nacos/v1/core/cluster/self", get(api!(status::own_member)))
         .route("/nacos/v2/core/cluster/node/list", get(api!(status::members)))
         .route("/nacos/v2/core/cluster/node/self", get(api!(status::own_member)))
+        .route("/nacos/v1/auth/login", post(api!(login::login, Entry::Open)))
+        .route("/nacos/v1/auth/users/login", post(api!(login::login, Entry::Open)))
+        .route("/nacos/v1/auth/users/admin", post(api!(login::create_admin, Entry::Open)))
+        .route(
+            "/nacos/v1/auth/users",
+            get(api!(accounts::users))
+                .post(api!(accounts::create_user))
+                .put(api!(accounts::set_password))
+                .delete(api!(accounts::delete_user)),
+        )
+        .route(
+            "/nacos/v1/auth/roles",
+            get(api!(accounts::roles)).post(api!(accounts::add_role)).delete(api!(accounts::remove_role)),
+        )
+        .route(
+            "/nacos/v1/auth/permissions",
+            get(api!(accounts::permissions)).post(api!(accounts::grant)).delete(api!(accounts::revoke)),
+        )
         .route(STATS_PATH, get(api!(status::stats)))
         // The configs are loaded before this port answers, so to answer is to be ready.
         .route("/nacos/v1/console/health/liveness", get("OK"))

@@ -59,6 +59,7 @@ pub async fn rename(call: Call) -> Reply {
 
 pub async fn delete(call: Call) -> Reply {
     call.reply_off_runtime(|call| {
+        call.identity()?.require_admin()?;
         call.state.store.lock().delete_namespace(call.required("namespaceId")?)?;
         Ok(call.api.plain(Value::Bool(true)))
     })
@@ -70,7 +71,9 @@ pub fn is_known(call: &Call, id: &str) -> Result<bool, ApiError> {
     Ok(id.is_empty() || call.state.store.lock().namespaces()?.iter().any(|namespace| namespace.id == id))
 }
 
+/// The namespace as the admin's call describes it.
 fn named(call: &Call, id: &str, name_param: &'static str) -> Result<Namespace, ApiError> {
+    call.identity()?.require_admin()?;
     let (name, description) =
         (call.optional(name_param).ok_or(ApiError::Missing(name_param))?, call.optional("namespaceDesc"));
     if name.contains(['@', '#', '$', '%', '^', '&', '*']) {

@@ -1,5 +1,7 @@
 //! The shapes of Nacos's replies, and the one place where an error gets its status.
 
+use std::time::{Duration, SystemTime};
+
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use confstorm_core::{Version, WriteError};
@@ -9,6 +11,8 @@ use serde_json::{Value, json};
 
 use super::Call;
 use crate::StoreError;
+use crate::auth::Denial;
+use crate::state::epoch_ms;
 
 pub type Reply = Result<Response, ApiError>;
 
@@ -19,6 +23,10 @@ pub enum Api {
 }
 
 impl Api {
+    pub fn of(path: &str) -> Self {
+        if path.starts_with("/nacos/v2/") { Self::V2 } else { Self::V1 }
+    }
+
     /// v1 gives the value bare, and v2 wraps it.
     pub fn plain(self, data: Value) -> Response {
         match self {
@@ -57,6 +65,15 @@ pub fn config_fields(key: &ConfigKey, version: &Version) -> Value {
         "appName": details.app_name.as_deref().unwrap_or(""),
         "type": details.content_type,
     })
+}
+
+pub fn system_time(epoch_ms: i64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_millis(epoch_ms.max(0).cast_unsigned())
+}
+
+/// Like `2024-05-06T07:08:09.000+00:00`.
+pub fn timestamp(epoch_ms: i64) -> String {
+    humantime::format_rfc3339_millis(system_time(epoch_ms)).to_string().replace('Z', "+00:00")
 }
 
 /// Adds or replaces fields of an object.
@@ -104,6 +121,10 @@ pub enum ApiError {
     TooLarge(String),
     #[error("{0}")]
     Forbidden(String),
+    #[error(transparent)]
+    Denied(#[from] Denial),
+    #[error("there is no such path")]
+    NoSuchPath,
     #[error("config data not exist")]
     NoSuchConfig,
     #[error("there is no namespace {0:?}")]
@@ -125,13 +146,14 @@ impl From<InvalidParam> for ApiError {
 }
 
 impl ApiError {
-    pub fn render(self, api: Api) -> Response {
+    pub fn render(self, path: &str) -> Response {
         let (status, code, summary) = match &self {
             Self::Missing(_) => (StatusCode::BAD_REQUEST, 10000, "parameter missing"),
             Self::Invalid(_) => (StatusCode::BAD_REQUEST, 20002, "parameter validate error"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, 20002, "parameter validate error"),
-            Self::Forbidden(_) => (StatusCode::FORBIDDEN, 10001, "access denied"),
-            Self::NoSuchConfig => (StatusCode::NOT_FOUND, 20004, "resource not found"),
+            Self::Denied(Denial::Busy) => (StatusCode::SERVICE_UNAVAILABLE, 30000, "server error"),
+            Self::Forbidden(_) | Self::Denied(_) => (StatusCode::FORBIDDEN, 10001, "access denied"),
+            Self::NoSuchConfig | Self::NoSuchPath => (StatusCode::NOT_FOUND, 20004, "resource not found"),
             Self::NoSuchNamespace(_) => (StatusCode::NOT_FOUND, 22001, "namespace not exist"),
             Self::NamespaceTaken(_) => (StatusCode::BAD_REQUEST, 22000, "illegal namespace"),
             // Nacos's status, which scripts test for.
@@ -144,7 +166,15 @@ impl ApiError {
             }
             Self::Internal(_) => (StatusCode::INTERNAL_SERVER_ERROR, 30000, "server error"),
         };
-        match (api, &self) {
+        match (Api::of(path), &self) {
+            // In Nacos these come from its web framework, in one shape for both APIs.
+            (_, Self::Denied(_) | Self::NoSuchPath) => {
+                let body = json!({
+                    "timestamp": timestamp(epoch_ms()), "status": status.as_u16(), "error": status.canonical_reason(),
+                    "message": self.to_string(), "path": path,
+                });
+                (status, Json(body)).into_response()
+            }
             (Api::V1, Self::NoSuchConfig) => (status, format!("{self}\n")).into_response(),
             (Api::V1, _) => (status, format!("caused: {self};")).into_response(),
             (Api::V2, _) => (status, envelope(code, Some(summary), self.to_string().into())).into_response(),

@@ -8,13 +8,12 @@ use axum::response::IntoResponse;
 use confstorm_core::Version;
 use confstorm_proto::ConfigKey;
 use serde_json::json;
-use wildmatch::WildMatchPattern;
 
 use super::reply::{ApiError, Paging, config_fields};
 use super::{Call, Reply};
+use crate::Wildcard;
+use crate::auth::Access;
 
-/// Only `*` is special: U+FFFF, which stands for any one character here, is not text.
-type Wildcard = WildMatchPattern<'*', '\u{ffff}'>;
 /// Matching can take the pattern's length times the text's.
 const MAX_PATTERN_BYTES: usize = 1024;
 
@@ -47,7 +46,7 @@ pub async fn of_namespace(call: Call) -> Reply {
     .await
 }
 
-/// The configs of the call's namespace that match all of its filters, oldest first.
+/// The configs of the call's namespace that match all of its filters and that the caller may read, oldest first.
 pub fn find(call: &Call, wildcards: bool) -> Result<Vec<(ConfigKey, Arc<Version>)>, ApiError> {
     let pattern = |name| match call.optional(name) {
         Some(text) if text.len() > MAX_PATTERN_BYTES => {
@@ -65,6 +64,7 @@ pub fn find(call: &Call, wildcards: bool) -> Result<Vec<(ConfigKey, Arc<Version>
     let (wanted_namespace, app_name) = (call.namespace()?, call.optional("appName"));
     let ids: HashSet<u64> = call.numbers("ids").collect::<Result<_, _>>()?;
     let [labels, types]: [HashSet<&str>; 2] = ["config_tags", "types"].map(|name| call.list(name).collect());
+    let identity = call.identity()?;
     Ok(call.state.table.find(|key, version| {
         let ((data_id, group, namespace), details) = (key.names(), &version.details);
         let mut own_labels = details.labels.iter().flat_map(|labels| labels.split(',')).map(str::trim);
@@ -75,6 +75,7 @@ pub fn find(call: &Call, wildcards: bool) -> Result<Vec<(ConfigKey, Arc<Version>
             && (app_name.is_none() || app_name == details.app_name.as_deref())
             && (labels.is_empty() || own_labels.any(|label| labels.contains(label)))
             && (types.is_empty() || types.contains(details.content_type.as_deref().unwrap_or("text")))
+            && identity.may(Access::Read, key)
             && content.as_ref().is_none_or(|(_, wildcard)| wildcard.matches(version.document.content.text()))
     }))
 }

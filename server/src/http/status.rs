@@ -6,7 +6,7 @@ use http::uri::Authority;
 use http::{StatusCode, Uri};
 use serde_json::{Value, json};
 
-use super::reply::Api;
+use super::reply::{Api, ApiError};
 use super::{Call, Reply};
 
 pub async fn healthy() -> Response {
@@ -24,7 +24,8 @@ pub async fn server_state(call: Call) -> Reply {
         "confstorm_version": env!("CARGO_PKG_VERSION"),
         "startup_mode": "standalone",
         "function_mode": "config",
-        "auth_enabled": "false",
+        "auth_enabled": call.state.auth.enabled.to_string(),
+        "auth_system_type": "nacos",
         "login_page_enabled": "false",
     })))
 }
@@ -44,9 +45,10 @@ fn member(call: &Call) -> Value {
     json!({ "ip": ip, "port": port, "address": format!("{ip}:{port}"), "state": "UP", "extendInfo": {}, "failAccessCnt": 0 })
 }
 
-pub async fn unknown_path(uri: Uri) -> (StatusCode, &'static str) {
+pub async fn unknown_path(uri: Uri) -> Response {
     match uri.path().contains("/ns/") {
-        true => (StatusCode::NOT_IMPLEMENTED, "this server has configs and no service discovery\n"),
-        false => (StatusCode::NOT_FOUND, "there is no such path\n"),
+        true => (StatusCode::NOT_IMPLEMENTED, "this server has configs and no service discovery\n")
+            .into_response(),
+        false => ApiError::NoSuchPath.render(uri.path()),
     }
 }

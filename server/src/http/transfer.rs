@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::reply::{ApiError, envelope};
 use super::{Call, Reply, namespaces, search};
 use crate::archive::{self, ArchiveError, Format, Unpacked};
+use crate::auth::Access;
 
 /// Enough to share commits, and a small part of the write queue even at the largest size.
 const WRITES_AT_ONCE: usize = 16;
@@ -79,6 +80,7 @@ pub async fn clone(call: Call) -> Reply {
                 unpacked.unrecognized.push(format!("cfgId {}", item.cfg_id));
                 continue;
             };
+            call.identity()?.require(Access::Read, key)?;
             let renamed = |new: &Option<String>, old: &str| {
                 new.clone().filter(|new| !new.trim().is_empty()).unwrap_or_else(|| old.to_owned())
             };
@@ -147,6 +149,10 @@ async fn store(
 ) -> Result<Response, ApiError> {
     let name =
         |config: &Publication| json!({ "dataId": config.key.fields().0, "group": config.key.fields().1 });
+    for config in &mut configs {
+        config.details.user = call.optional("src_user").map(Box::from);
+        call.identity()?.permit_publication(config)?;
+    }
     let (mut stored, mut failed, mut skipped) = (0, Vec::new(), Vec::new());
     let exists = |config: &Publication| call.state.table.version(&config.key.key, &Variant::Formal).is_some();
     if policy == Policy::Abort
@@ -160,7 +166,6 @@ async fn store(
     let write = |mut config: Publication| {
         // An md5 that equals nothing creates a missing config and leaves an existing one, even in a race.
         config.cas = (policy != Policy::Overwrite).then_some(HeldMd5::Unknown);
-        config.details.user = call.optional("src_user").map(Box::from);
         let (name, outcome) = (name(&config), call.write(Action::Publish(Box::new(config))));
         async { (name, outcome.await) }
     };

@@ -1,5 +1,6 @@
 //! Durable storage in SQLite. A commit returns only once it is synced to disk.
 
+mod accounts;
 mod history;
 mod namespaces;
 mod open;

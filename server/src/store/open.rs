@@ -32,6 +32,7 @@ impl SqliteStore {
         connection.pragma_update(None, "synchronous", "FULL")?;
         // On macOS a plain fsync leaves the data in the drive's cache.
         connection.pragma_update(None, "fullfsync", true)?;
+        connection.pragma_update(None, "foreign_keys", true)?;
         migrate(&mut connection, &path)?;
         connection.pragma_update(None, "journal_mode", "WAL")?;
         Ok(Self { connection, history, pruned_to: 0, _directory_lock: lock })

@@ -1,8 +1,9 @@
 -- One row. A transaction that writes holds it, so revisions are in commit order.
 CREATE TABLE head (
-    revision INTEGER NOT NULL
+    revision INTEGER NOT NULL,
+    secret BLOB -- signs this installation's tokens
 ) STRICT;
-INSERT INTO head VALUES (0);
+INSERT INTO head VALUES (0, NULL);
 
 -- Every variant of every key that was ever written, and its newest version. Names compare as bytes.
 CREATE TABLE config (
@@ -44,4 +45,22 @@ CREATE TABLE namespace (
     id TEXT PRIMARY KEY,
     name TEXT NOT NULL,
     description TEXT
+) STRICT;
+
+CREATE TABLE user (
+    name TEXT PRIMARY KEY,
+    password_hash TEXT NOT NULL -- bcrypt
+) STRICT;
+
+CREATE TABLE role (
+    user TEXT NOT NULL REFERENCES user ON DELETE CASCADE,
+    role TEXT NOT NULL,
+    PRIMARY KEY (user, role)
+) STRICT;
+
+CREATE TABLE permission (
+    role TEXT NOT NULL,
+    resource TEXT NOT NULL,
+    action TEXT NOT NULL,
+    PRIMARY KEY (role, resource, action)
 ) STRICT;

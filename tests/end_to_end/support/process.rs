@@ -44,10 +44,20 @@ impl Server {
         Self::start_in(Arc::new(TempDir::new().unwrap()), settings)
     }
 
+    pub fn start_with(prepare: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+        Self::launch(Arc::new(TempDir::new().unwrap()), prepare)
+    }
+
     pub fn start_in(directory: Arc<TempDir>, settings: &[&str]) -> Self {
+        Self::launch(directory, |command| {
+            command.args(settings.iter().flat_map(|setting| ["--set", setting]))
+        })
+    }
+
+    fn launch(directory: Arc<TempDir>, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         let mut command = confstorm();
         command.args(["serve", "--port", "0", "--data-dir"]).arg(directory.path()).env("RUST_LOG", "warn");
-        command.args(settings.iter().flat_map(|setting| ["--set", setting]));
+        prepare(command.env_remove("CONFSTORM_ADMIN_PASSWORD"));
         let mut process = Process(command.stdout(Stdio::piped()).spawn().unwrap());
         let line = BufReader::new(process.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         Self { process, address: line.split(' ').find_map(|word| word.parse().ok()).unwrap(), directory }

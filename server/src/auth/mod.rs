@@ -1,0 +1,164 @@
+//! Who is calling, and what they may do.
+//!
+//! The accounts are held in memory and replaced whole after each change, so a grant applies at once and
+//! a check never waits for the database.
+
+mod accounts;
+mod passwords;
+mod token;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use confstorm_proto::{ConfigKey, Publication};
+use parking_lot::{Mutex, RwLock};
+
+pub use accounts::{ADMIN_ROLE, ADMIN_USER, Access, Accounts, Permission, User};
+use passwords::Passwords;
+pub use passwords::{MAX_PASSWORD_BYTES, hash as hash_password};
+use token::Tokens;
+
+use crate::store::{SqliteStore, StoreError};
+
+pub struct Auth {
+    pub enabled: bool,
+    pub token_ttl: Duration,
+    accounts: RwLock<Arc<Accounts>>,
+    tokens: Tokens,
+    passwords: Passwords,
+}
+
+/// What a request brought.
+#[derive(Debug, Clone, Copy)]
+pub enum Credentials<'a> {
+    None,
+    Token(&'a str),
+    Password { user: &'a str, password: &'a str },
+}
+
+impl<'a> Credentials<'a> {
+    /// In Nacos's order: `Authorization`, `accessToken`, then `username` and `password`.
+    pub fn find(field: impl Fn(&str) -> Option<&'a str>) -> Self {
+        let bearer = field("Authorization").and_then(|value| value.strip_prefix("Bearer "));
+        match (bearer.or_else(|| field("accessToken")), field("username").zip(field("password"))) {
+            (Some(token), _) => Self::Token(token),
+            (None, Some((user, password))) => Self::Password { user, password },
+            (None, None) => Self::None,
+        }
+    }
+}
+
+/// A caller whose credentials are good.
+#[derive(Debug, Clone)]
+pub enum Identity {
+    /// Auth is off.
+    Anyone,
+    User(Arc<User>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Denial {
+    #[error("log in first: this server needs a token, or a username and password")]
+    NoCredentials,
+    #[error("the token is not valid, or has expired")]
+    BadToken,
+    /// It does not say which, so that names cannot be probed.
+    #[error("unknown user or wrong password")]
+    BadPassword,
+    #[error("too many passwords are waiting to be checked; try again")]
+    Busy,
+    #[error("this user has no permission for {0}")]
+    NotPermitted(String),
+}
+
+impl Identity {
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::Anyone => None,
+            Self::User(user) => Some(&user.name),
+        }
+    }
+
+    pub fn may(&self, access: Access, key: &ConfigKey) -> bool {
+        match self {
+            Self::Anyone => true,
+            Self::User(user) => user.may(access, key),
+        }
+    }
+
+    pub fn require(&self, access: Access, key: &ConfigKey) -> Result<(), Denial> {
+        if self.may(access, key) { Ok(()) } else { Err(Denial::NotPermitted(key.to_string())) }
+    }
+
+    /// Also signs it: the history names who logged in, whoever the request claims to be.
+    pub fn permit_publication(&self, publication: &mut Publication) -> Result<(), Denial> {
+        if let Some(name) = self.name() {
+            publication.details.user = Some(name.into());
+        }
+        self.require(Access::Write, &publication.key.key)
+    }
+
+    pub fn require_admin(&self) -> Result<(), Denial> {
+        match self {
+            Self::User(user) if !user.is_admin() => Err(Denial::NotPermitted("administration".to_owned())),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Auth {
+    pub fn load(store: &SqliteStore, enabled: bool, token_ttl: Duration) -> Result<Self, StoreError> {
+        let (accounts, tokens) = (RwLock::new(Arc::new(store.accounts()?)), Tokens::new(&store.secret()?));
+        Ok(Self { enabled, token_ttl, accounts, tokens, passwords: Passwords::default() })
+    }
+
+    pub fn accounts(&self) -> Arc<Accounts> {
+        self.accounts.read().clone()
+    }
+
+    /// Changes the stored accounts and puts them in force. Blocks.
+    pub fn change<T>(
+        &self,
+        store: &Mutex<SqliteStore>,
+        change: impl FnOnce(&mut SqliteStore) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        // Under the store's lock, so that two changes come into force in their order.
+        let mut store = store.lock();
+        let outcome = change(&mut store)?;
+        *self.accounts.write() = Arc::new(store.accounts()?);
+        Ok(outcome)
+    }
+
+    /// The answer, unless a password has to be hashed for it.
+    pub fn identify_quickly(&self, credentials: Credentials) -> Option<Result<Identity, Denial>> {
+        let user = match credentials {
+            _ if !self.enabled => return Some(Ok(Identity::Anyone)),
+            Credentials::None => Err(Denial::NoCredentials),
+            Credentials::Token(token) => self.tokens.verify(token, &self.accounts()).ok_or(Denial::BadToken),
+            Credentials::Password { user, password } => {
+                Ok(self.passwords.recall(&self.accounts(), user, password)?)
+            }
+        };
+        Some(user.map(Identity::User))
+    }
+
+    pub async fn identify(&self, credentials: Credentials<'_>) -> Result<Identity, Denial> {
+        match (self.identify_quickly(credentials), credentials) {
+            (Some(outcome), _) => outcome,
+            (None, Credentials::Password { user, password }) => {
+                self.passwords.verify(&self.accounts(), user, password).await.map(Identity::User)
+            }
+            (None, _) => Err(Denial::NoCredentials),
+        }
+    }
+
+    pub fn issue_token(&self, user: &User) -> Option<String> {
+        self.tokens.issue(user, self.token_ttl)
+    }
+
+    /// `None` if the password is too long for bcrypt, which would ignore its end.
+    pub async fn hash(&self, password: &str) -> Result<Option<String>, Denial> {
+        let password = password.to_owned();
+        self.passwords.in_turn(move || passwords::hash(&password)).await
+    }
+}

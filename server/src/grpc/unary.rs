@@ -1,0 +1,91 @@
+//! The handler of every unary call: auth, then the session, then the write path.
+
+use std::sync::Arc;
+
+use confstorm_core::Reply;
+use confstorm_proto::{BadRequest, ErrorCode, Payload, Request, Response, TAG_HEADER};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use crate::auth::{Access, Credentials, Denial, Identity};
+use crate::sessions::Link;
+
+pub enum Answer {
+    Now(Response),
+    Later(BoxFuture<'static, Response>),
+}
+
+impl Answer {
+    pub async fn response(self) -> Response {
+        match self {
+            Self::Now(response) => response,
+            Self::Later(response) => response.await,
+        }
+    }
+}
+
+pub fn handle(link: &Arc<Link>, payload: Payload) -> Answer {
+    if !link.state.auth.enabled {
+        return dispatch(link, &payload, Request::decode(&payload));
+    }
+    let authorised = |link: &Link, payload: &Payload, identity| {
+        dispatch(link, payload, authorise(Request::decode(payload), identity))
+    };
+    match link.state.auth.identify_quickly(credentials(&payload)) {
+        Some(identity) => authorised(link, &payload, identity),
+        None => {
+            let link = link.clone();
+            Answer::Later(Box::pin(async move {
+                let identity = link.state.auth.identify(credentials(&payload)).await;
+                authorised(&link, &payload, identity).response().await
+            }))
+        }
+    }
+}
+
+fn credentials(payload: &Payload) -> Credentials<'_> {
+    Credentials::find(|name| payload.exact_header(name))
+}
+
+fn dispatch(link: &Link, payload: &Payload, request: Result<Request, BadRequest>) -> Answer {
+    let state = &link.state;
+    let reply =
+        link.session.lock().request(state.clock.now(), &state.table, request, payload.header(TAG_HEADER));
+    match reply {
+        Reply::Now(response) => Answer::Now(response),
+        Reply::AfterWrite(write) => {
+            let respond = write.responder();
+            Answer::Later(Box::pin(state.writes.submit(write).map(respond)))
+        }
+    }
+}
+
+/// As in Nacos, a stranger is refused before a bad parameter is.
+fn authorise(
+    mut request: Result<Request, BadRequest>,
+    identity: Result<Identity, Denial>,
+) -> Result<Request, BadRequest> {
+    let (kind, verdict) = match &mut request {
+        Ok(Request::ServerCheck | Request::HealthCheck) => return request,
+        Ok(request) => (request.kind(), identity.and_then(|identity| permit(request, &identity))),
+        Err(BadRequest::Invalid(kind, _)) => (*kind, identity.map(drop)),
+        Err(_) => return request,
+    };
+    let denied = |denial: Denial| {
+        let code = if denial == Denial::Busy { ErrorCode::OVERLOADED } else { ErrorCode::FORBIDDEN };
+        BadRequest::Denied(kind, code, denial.to_string())
+    };
+    verdict.map_err(denied).and(request)
+}
+
+fn permit(request: &mut Request, identity: &Identity) -> Result<(), Denial> {
+    match request {
+        Request::Query { key, .. } => identity.require(Access::Read, &key.key),
+        Request::Listen(entries) => {
+            entries.iter().try_for_each(|entry| identity.require(Access::Read, &entry.key.key))
+        }
+        Request::Remove { key, .. } => identity.require(Access::Write, &key.key),
+        Request::Publish(publication) => identity.permit_publication(publication),
+        Request::ServerCheck | Request::HealthCheck | Request::Unlisten(_) => Ok(()),
+    }
+}
