@@ -33,8 +33,7 @@ fn fanout(c: &mut Criterion) {
                 let publication =
                     Box::new(Publication::new(key.clone(), &text, None, Details::default()).unwrap());
                 let new = HeldMd5::Digest(publication.content.md5());
-                node.submit((), Write { action: Action::Publish(publication), source_ip: "".into() })
-                    .unwrap();
+                node.submit((), Write::new(Action::Publish(publication), "")).unwrap();
                 let batch = node.next_batch().unwrap();
                 node.committed(
                     NOW,

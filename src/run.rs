@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use confstorm_document::{Diagnostic, Problem};
-use confstorm_loadgen::live::{self, Limits, Servers};
+use confstorm_loadgen::live::{self, Limits, Login, Servers};
 use confstorm_loadgen::report::Screen;
 use confstorm_loadgen::scenario::{self, DEFAULT_SCENARIO, Scenario};
 use confstorm_server::Settings;
@@ -22,6 +22,7 @@ const INTERRUPTED: u8 = 130;
   confstorm run fanout --set clients.apps.count=5000 --out results
   confstorm run mine.toml --target 127.0.0.1:8848 --pid 4242
 
+For a target with auth on, set CONFSTORM_USERNAME and CONFSTORM_PASSWORD.
 Exit codes: 0 pass, 1 fail, 2 bad usage or scenario, 4 invalid, 5 could not run, 130 interrupted")]
 pub struct Args {
     /// A built-in scenario (see `confstorm scenarios`) or a TOML file
@@ -73,7 +74,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let scenario = Scenario::load(&source)?;
     let servers = match args.target.is_empty() {
         true => Servers::Own { program: std::env::current_exe()? },
-        false => Servers::Targets { addresses: args.target, pids: args.pid },
+        false => Servers::Targets { addresses: args.target, pids: args.pid, login: login() },
     };
     live::preflight(&scenario, &servers, Limits::of_this_process())
         .and_then(|()| check_settings(&scenario))
@@ -104,6 +105,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     saved.transpose()?;
     Ok(ExitCode::from(if interrupted.get() { INTERRUPTED } else { result.verdict.exit_code() }))
+}
+
+/// From the environment, because arguments show in process lists and CI logs.
+fn login() -> Option<Login> {
+    let user = std::env::var("CONFSTORM_USERNAME").ok().filter(|user| !user.is_empty())?;
+    Some(Login { user, password: std::env::var("CONFSTORM_PASSWORD").unwrap_or_default() })
 }
 
 /// The harness does not know the server's settings, so they are checked here.

@@ -129,8 +129,11 @@ fn a_file_as_people_save_and_type_it_means_the_same() {
 fn a_fleet_over_the_descriptor_or_port_limit_is_refused() {
     let scenario = load(FILE, &["clients.apps.count=30000"]).unwrap();
     let check = |targets: usize, descriptors, ports| {
-        let servers =
-            Servers::Targets { addresses: vec!["127.0.0.1:1".parse().unwrap(); targets], pids: Vec::new() };
+        let servers = Servers::Targets {
+            addresses: vec!["127.0.0.1:1".parse().unwrap(); targets],
+            pids: Vec::new(),
+            login: None,
+        };
         preflight(&scenario, &servers, Limits { descriptors, ports: Some(ports) })
     };
     let (descriptors, ports) = (check(1, 20_000, 60_000).unwrap_err(), check(1, 99_000, 28_000).unwrap_err());

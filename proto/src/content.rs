@@ -125,7 +125,7 @@ pub struct Details {
 }
 
 impl Details {
-    fn check(&self) -> Result<(), InvalidParam> {
+    pub fn check(&self) -> Result<(), InvalidParam> {
         let limits = [
             ("type", &self.content_type, 32),
             ("encryptedDataKey", &self.data_key, 1024),

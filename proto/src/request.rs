@@ -136,17 +136,19 @@ impl Request {
                 }
                 _ => None,
             };
-            metadata.headers = envelope.headers.iter().cloned().chain(notify).collect();
+            metadata.headers =
+                envelope.headers.iter().chain(&envelope.token).cloned().chain(notify).collect();
         }
         payload
     }
 }
 
 /// What a client adds to its requests.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Envelope {
     client_ip: Bytes,
     headers: [Header; 5],
+    token: Option<Header>,
 }
 
 impl Envelope {
@@ -160,7 +162,11 @@ impl Envelope {
             header("exConfigInfo", "true"),
             header("charset", "UTF-8"),
         ];
-        Self { client_ip: client_ip.to_owned().into(), headers }
+        Self { client_ip: client_ip.to_owned().into(), headers, token: None }
+    }
+
+    pub fn set_token(&mut self, token: &str) {
+        self.token = Some(header("accessToken", token.to_owned()));
     }
 }
 

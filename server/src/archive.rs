@@ -15,7 +15,7 @@ use zip::{ZipArchive, ZipWriter};
 const V1_INDEX: &str = ".meta.yml";
 const V2_INDEX: &str = ".metadata.yml";
 /// The most that a zip may unpack to, and the most that its index may.
-const MAX_UNPACKED_BYTES: u64 = 1 << 30;
+pub const MAX_UNPACKED_BYTES: u64 = 1 << 30;
 const MAX_INDEX_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -165,6 +165,9 @@ async fn grpc_authorises_each_key_of_a_listen_and_takes_a_password_too() {
         admin.send("GET", CONFIGS, key("MINE", json!({"show": "all"}))).await.json()["createUser"],
         "app"
     );
+    assert_eq!(call("ConfigRemoveRequest", key("MINE", json!({})), &token).await, 0);
+    let last = admin.send("GET", "/nacos/v1/cs/history/previous", key("MINE", json!({}))).await.json();
+    assert_eq!([&last["opType"], &last["srcUser"]], ["D", "app"]);
 }
 
 #[tokio::test]

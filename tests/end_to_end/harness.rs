@@ -185,3 +185,24 @@ fn the_published_schema_is_the_current_one() {
         "run `cargo run -- schema > docs/result.schema.json`"
     );
 }
+
+#[test]
+fn a_run_logs_in_renews_its_token_and_shows_no_password() {
+    const PASSWORD: &str = "s3cret &+=word";
+    let server = Server::start_with(|command| {
+        command
+            .args(["--set", "auth={enabled=true,token_ttl='2s'}"])
+            .env("CONFSTORM_ADMIN_PASSWORD", PASSWORD)
+    });
+    let arguments = ["--target", &server.address.to_string(), "--set", "duration=4s"];
+    let run = Run::start_as(("nacos", PASSWORD), SMALL, &arguments).finish();
+    assert_eq!((run.outcome(), run.number("merge.stages.notify.submitted")), ((Some(0), "pass"), 40.0));
+    assert!(!format!("{}{}", run.screen, run.result).contains("s3cret"));
+    for (login, cause) in [(("", ""), "CONFSTORM_USERNAME"), (("nacos", "wrong"), "the login failed")] {
+        let run = Run::start_as(login, SMALL, &arguments).finish();
+        assert!(run.code == Some(5) && run.screen.contains(cause));
+    }
+    let own = Run::start(SMALL, &["--set", "duration=500ms", "--set", "cluster.settings.auth.enabled=true"])
+        .finish();
+    assert_eq!(own.outcome(), (Some(0), "pass"));
+}

@@ -164,6 +164,7 @@ async fn bad_input_is_a_4xx_that_names_its_cause_and_changes_nothing() {
         (http.configs("GET", json!({"search": "blur", "pageSize": "many"})).await, "pageSize"),
         (http.configs("DELETE", json!({"delType": "ids"})).await, "ids"),
         (http.configs("POST", json!({"import": "true", "policy": "merge"})).await, "policy"),
+        (http.send(&json!({"method": "POST", "form": {"dataId": "k", "group": "G", "content": "x"}, "headers": {"betaIps": "192.0.2.1，192.0.2.2"}}), None).await, "betaIps"),
         (http.poll("k\u{1}").await, "Listening-Configs"),
     ];
     for (answer, cause) in cases {

@@ -70,3 +70,20 @@ async fn a_large_namespace_moves_whole() {
         .json();
     assert_eq!(found["totalCount"], 11);
 }
+
+#[tokio::test]
+async fn restoring_an_export_keeps_data_keys_and_goes_to_the_namespace_under_either_name() {
+    let server = Server::start(&[]);
+    let http = server.http();
+    let namespace = json!({"customNamespaceId": "prod", "namespaceName": "prod"});
+    http.send(&json!({"method": "POST", "path": "/nacos/v1/console/namespaces", "form": namespace}), None)
+        .await;
+    let config = json!({"dataId": "cipher-k", "group": "G", "tenant": "prod", "content": "c2VhbGVk", "encryptedDataKey": "key"});
+    http.configs("POST", config.clone()).await;
+    let zip = http.configs("GET", json!({"exportV2": "true", "ids": 1})).await.body;
+    let restore =
+        json!({"method": "POST", "query": {"import": "true", "tenant": "prod", "policy": "OVERWRITE"}});
+    assert_eq!(http.send(&restore, Some(&zip)).await.json()["data"]["succCount"], 1);
+    assert_eq!(http.configs("GET", config).await.headers["encrypted-data-key"], "key");
+    assert_eq!(everything(&http).await, json!([]));
+}

@@ -14,6 +14,7 @@ use confstorm_proto::{Envelope, STREAM_PATH, ServerMessage, UNARY_PATH};
 use confstorm_wire::{Alarm, Clock};
 use futures_util::future::BoxFuture;
 use http::uri::{InvalidUri, Uri};
+use parking_lot::RwLock;
 
 use crate::{Client, Event, Input, Output, Profile};
 pub use caller::Caller;
@@ -35,10 +36,9 @@ pub trait Host {
 }
 
 /// The servers that a group of clients uses, and what they send with every call.
-#[derive(Debug)]
 pub struct ServerList {
     endpoints: Vec<Arc<Endpoint>>,
-    envelope: Envelope,
+    envelope: RwLock<Envelope>,
 }
 
 #[derive(Debug)]
@@ -58,8 +58,13 @@ impl ServerList {
         let epoch_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         Ok(Self {
             endpoints: addresses.iter().map(endpoint).collect::<Result<_, _>>()?,
-            envelope: Envelope::java(&profile.client_ip, "confstorm", epoch_ms),
+            envelope: RwLock::new(Envelope::java(&profile.client_ip, "confstorm", epoch_ms)),
         })
+    }
+
+    /// Every later call of every client on this list carries it.
+    pub fn set_token(&self, token: &str) {
+        self.envelope.write().set_token(token);
     }
 
     pub fn count(&self) -> usize {
@@ -163,7 +168,7 @@ impl<H: Host> Driver<H> {
                     connected = false;
                 }
                 (Output::Request { call, request }, Connection::Open(transport)) => {
-                    transport.request(call, request.encode(&self.servers.envelope).to_frame());
+                    transport.request(call, request.encode(&self.servers.envelope.read()).to_frame());
                 }
                 (Output::Stream(message), Connection::Open(transport)) => {
                     transport.stream(message.encode().to_frame())

@@ -136,16 +136,19 @@ impl<'a> Conductor<'a> {
 
     /// Starts or reaches the servers, and returns once each of them serves every key's seed.
     async fn start_servers(&mut self, servers: &Servers) -> Result<Arc<Nodes>, RunError> {
-        let (addresses, pids) = match servers {
-            Servers::Targets { addresses, pids } => (addresses.clone(), pids.clone()),
+        let (addresses, pids, login) = match servers {
+            Servers::Targets { addresses, pids, login } => (addresses.clone(), pids.clone(), login.clone()),
             Servers::Own { program } => {
                 let server =
                     self.own_server.insert(OwnServer::start(program, &self.scenario.cluster.settings).await?);
-                (vec![server.address], server.pid.into_iter().collect())
+                (vec![server.address], server.pid.into_iter().collect(), server.login.clone())
             }
         };
-        let nodes =
-            self.nodes.insert(Arc::new(Nodes::connect(addresses, self.plan.clone(), self.clock).await?));
+        let mut nodes = Nodes::connect(addresses, self.plan.clone(), self.clock).await?;
+        if let Some(login) = login {
+            nodes.log_in(login).await?;
+        }
+        let nodes = self.nodes.insert(Arc::new(nodes));
         nodes.seed().await?;
         let is_seed = |seen: Seen| seen == Seen::Version(0);
         let values = nodes.read_back(|_, seen| is_seed(seen), self.clock.now() + START_PATIENCE).await;

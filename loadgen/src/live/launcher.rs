@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use super::RunError;
+use super::{Login, RunError};
 
 const START_PATIENCE: Duration = Duration::from_secs(30);
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
@@ -18,6 +18,8 @@ const STOP_PATIENCE: Duration = Duration::from_secs(5);
 pub struct OwnServer {
     pub address: SocketAddr,
     pub pid: Option<u32>,
+    /// The admin, if the settings mention auth.
+    pub login: Option<Login>,
     child: Child,
     _directory: TempDir,
 }
@@ -27,6 +29,9 @@ impl OwnServer {
         let directory = tempfile::Builder::new().prefix("confstorm-").tempdir()?;
         let config = directory.path().join("settings.toml");
         std::fs::write(&config, settings.to_string())?;
+        let admin =
+            || Login { user: "nacos".to_owned(), password: format!("{:032x}", rand::random::<u128>()) };
+        let login = settings.contains_key("auth").then(admin);
         let mut child = Command::new(program)
             // The pipe closes however the harness ends, so the server never outlives it.
             .args(["serve", "--port", "0", "--stop-with-stdin", "--data-dir"])
@@ -34,6 +39,7 @@ impl OwnServer {
             .arg("--config")
             .arg(&config)
             .env("RUST_LOG", "warn")
+            .env("CONFSTORM_ADMIN_PASSWORD", login.as_ref().map_or("", |login| &login.password))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             // Ctrl-C goes to the harness alone, which stops things in order.
@@ -48,7 +54,7 @@ impl OwnServer {
         let address = address.ok_or_else(|| {
             RunError("the server did not start; its error, if it gave one, is above".to_owned())
         })?;
-        Ok(Self { address, pid: child.id(), child, _directory: directory })
+        Ok(Self { address, pid: child.id(), login, child, _directory: directory })
     }
 
     pub fn exit_status(&mut self) -> Option<ExitStatus> {

@@ -3,6 +3,7 @@
 //! Threads: the caller's coordinates; one paces; one publishes and reads; one keeps the ledger; the rest
 //! run the clients.
 
+mod admin_api;
 mod conductor;
 mod fleet;
 mod lane;
@@ -21,6 +22,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+pub use admin_api::Login;
 use conductor::Conductor;
 pub use preflight::{Limits, preflight};
 pub use progress::{Phase, Progress};
@@ -31,12 +33,11 @@ use crate::result::RunResult;
 use crate::scenario::Scenario;
 
 /// What the run drives.
-#[derive(Debug, Clone)]
 pub enum Servers {
     /// `program serve`, started for this run.
     Own { program: PathBuf },
     /// Running servers, by their main ports, and the processes whose cost to read.
-    Targets { addresses: Vec<SocketAddr>, pids: Vec<u32> },
+    Targets { addresses: Vec<SocketAddr>, pids: Vec<u32>, login: Option<Login> },
 }
 
 /// Why a run could not be completed.

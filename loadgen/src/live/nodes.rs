@@ -5,23 +5,23 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use confstorm_client::live::{Caller, ServerList};
 use confstorm_client::{Client, Profile};
-use confstorm_proto::{GRPC_PORT_OFFSET, Request, Response, STATS_PATH, ServerStats};
+use confstorm_proto::{ErrorCode, GRPC_PORT_OFFSET, Refusal, Request, Response, ServerStats};
 use confstorm_wire::Clock;
 use futures_util::{Stream, StreamExt, TryStreamExt, future, stream};
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper_util::client::legacy::Client as HttpClient;
-use hyper_util::rt::TokioExecutor;
+
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 
 use super::RunError;
+use super::admin_api::{self, Grant, Login};
 use crate::content::Seen;
 use crate::plan::Plan;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 const CALL_PATIENCE: Duration = Duration::from_secs(20);
-const STATS_PATIENCE: Duration = Duration::from_secs(2);
+const LOGIN_RETRY: Duration = Duration::from_secs(1);
 const REREAD_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Nodes {
@@ -32,6 +32,9 @@ pub struct Nodes {
     each: Vec<Arc<ServerList>>,
     /// One connection to each node.
     control: Vec<Caller>,
+    token: watch::Sender<Option<String>>,
+    /// The renewal of the token, which ends with this.
+    renewal: JoinSet<()>,
     profile: Arc<Profile>,
     plan: Arc<Plan>,
     clock: Clock,
@@ -51,7 +54,17 @@ impl Nodes {
             list.map(Arc::new).map_err(|error| RunError(format!("a target's address is not usable: {error}")))
         };
         let (all, each) = (list(&addresses)?, addresses.chunks(1).map(list).collect::<Result<_, _>>()?);
-        let mut nodes = Self { addresses, all, each, control: Vec::new(), profile, plan, clock };
+        let mut nodes = Self {
+            addresses,
+            all,
+            each,
+            control: Vec::new(),
+            token: watch::Sender::new(None),
+            renewal: JoinSet::new(),
+            profile,
+            plan,
+            clock,
+        };
         for (index, main) in nodes.addresses.iter().enumerate() {
             let caller = nodes.caller(Some(index as u32), 0);
             Self::await_connection(
@@ -62,6 +75,26 @@ impl Nodes {
             nodes.control.push(caller);
         }
         Ok(nodes)
+    }
+
+    /// Logs in once for all clients, and again before each token expires.
+    pub async fn log_in(&mut self, login: Login) -> Result<(), RunError> {
+        let lists: Vec<_> = self.each.iter().chain([&self.all]).cloned().collect();
+        let (addresses, token) = (self.addresses.clone(), self.token.clone());
+        let put_to_use = move |grant: Grant| {
+            lists.iter().for_each(|list| list.set_token(&grant.access_token));
+            token.send_replace(Some(grant.access_token));
+            (Duration::from_secs(grant.token_ttl.into()) / 2).max(LOGIN_RETRY)
+        };
+        let first = admin_api::log_in(&addresses, &login).await;
+        let mut pause = put_to_use(first.map_err(|error| RunError(format!("the login failed at {error}")))?);
+        self.renewal.spawn(async move {
+            loop {
+                tokio::time::sleep(pause).await;
+                pause = admin_api::log_in(&addresses, &login).await.map_or(LOGIN_RETRY, &put_to_use);
+            }
+        });
+        Ok(())
     }
 
     /// A new connection, on the current runtime: to one node, or else to the `turn`th with fail-over.
@@ -88,7 +121,15 @@ impl Nodes {
     pub async fn seed(&self) -> Result<(), RunError> {
         let seeded =
             self.write_all(|key| self.plan.publish(key, 0), &Response::Published).try_collect().await;
-        seeded.map_err(|error| RunError(format!("the server did not store the run's configs: {error}")))
+        let hint = |error: &ControlError| match error {
+            ControlError::Refused(refusal) if refusal.code == ErrorCode::FORBIDDEN => {
+                " (CONFSTORM_USERNAME and CONFSTORM_PASSWORD must name a user who may read and write :confstorm-*:*)"
+            }
+            _ => "",
+        };
+        seeded.map_err(|error| {
+            RunError(format!("the server did not store the run's configs: {error}{}", hint(&error)))
+        })
     }
 
     /// Goes on past a refusal, and stops only when the server no longer answers.
@@ -113,7 +154,7 @@ impl Nodes {
         let write = move |request| async move {
             match call(caller, request).await? {
                 response if response == *success => Ok(()),
-                _ => Err(ControlError::Refused("the reply had another request's type".to_owned())),
+                _ => Err(ControlError::WrongType),
             }
         };
         stream::iter(0..self.plan.key_count()).map(request).map(write).buffer_unordered(self.concurrency())
@@ -151,17 +192,11 @@ impl Nodes {
 
     /// Every node's counters, if all of them are confstorm servers.
     pub async fn stats(&self) -> Option<Vec<ServerStats>> {
-        let http = HttpClient::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>();
-        let fetch = async |address: &SocketAddr| {
-            let response = http.get(format!("http://{address}{STATS_PATH}").parse().ok()?).await.ok()?;
-            serde_json::from_slice(
-                &Limited::new(response.into_body(), 1 << 20).collect().await.ok()?.to_bytes(),
-            )
-            .ok()
-        };
-        let all =
-            tokio::time::timeout(STATS_PATIENCE, future::join_all(self.addresses.iter().map(fetch))).await;
-        all.ok()?.into_iter().collect()
+        let token = self.token.borrow().clone();
+        future::join_all(self.addresses.iter().map(|&node| admin_api::stats(node, token.as_deref())))
+            .await
+            .into_iter()
+            .collect()
     }
 
     /// Enough calls to share commits, and few enough that large configs do not pile up in memory.
@@ -172,8 +207,10 @@ impl Nodes {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ControlError {
-    #[error("{}", .0.escape_debug())]
-    Refused(String),
+    #[error("error {}: {}", .0.code.0, .0.message.escape_debug())]
+    Refused(Refusal),
+    #[error("the reply had another request's type")]
+    WrongType,
     #[error("{0}")]
     Unanswered(Arc<str>),
 }
@@ -183,7 +220,7 @@ async fn call(caller: &Caller, request: Request) -> Result<Response, ControlErro
         caller.connected(CONNECT_PATIENCE).await.map_err(ControlError::Unanswered)?;
     }
     match tokio::time::timeout(CALL_PATIENCE, caller.call(request)).await {
-        Ok(Ok(Response::Refused(refusal))) => Err(ControlError::Refused(refusal.to_string())),
+        Ok(Ok(Response::Refused(refusal))) => Err(ControlError::Refused(refusal)),
         Ok(result) => result.map_err(|error| ControlError::Unanswered(error.to_string().into())),
         Err(_) => Err(ControlError::Unanswered(format!("no answer in {CALL_PATIENCE:?}").into())),
     }

@@ -133,16 +133,10 @@ impl Session {
                 Response::Changed(Vec::new())
             }
             (Ok(Request::Publish(publication)), Some(ip)) => {
-                return Reply::AfterWrite(Write {
-                    action: Action::Publish(publication),
-                    source_ip: ip.clone(),
-                });
+                return Reply::AfterWrite(Write::new(Action::Publish(publication), ip));
             }
             (Ok(Request::Remove { key, tag }), Some(ip)) => {
-                return Reply::AfterWrite(Write {
-                    action: Action::Remove(key.key, tag.into()),
-                    source_ip: ip.clone(),
-                });
+                return Reply::AfterWrite(Write::new(Action::Remove(key.key, tag.into()), ip));
             }
         })
     }

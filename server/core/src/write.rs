@@ -16,6 +16,8 @@ pub struct Write {
     pub action: Action,
     /// The writer's address, for the history.
     pub source_ip: Box<str>,
+    /// Who logged in. The history names them, whoever the request claims to be.
+    pub user: Option<Box<str>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -92,6 +94,7 @@ fn decide(
 ) -> Result<Option<Version>, WriteError> {
     let Action::Publish(publication) = &write.action else { return Ok(None) };
     let mut details = publication.details.clone();
+    details.user = write.user.clone().or(details.user);
     // As in Nacos, compare-and-swap creates a missing version, and only these two details outlive an update.
     if let Some(current) = current {
         if publication.cas.is_some_and(|expected| !expected.matches(Some(current.document.content.md5()))) {
@@ -106,6 +109,10 @@ fn decide(
 }
 
 impl Write {
+    pub fn new(action: Action, source_ip: &str) -> Self {
+        Self { action, source_ip: source_ip.into(), user: None }
+    }
+
     fn target(&self) -> (&ConfigKey, &Variant) {
         match &self.action {
             Action::Publish(publication) => (&publication.key.key, &publication.variant),

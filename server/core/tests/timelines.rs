@@ -33,14 +33,14 @@ fn key(name: &str) -> WireKey {
 fn publish(name: &str, text: &str, cas: Option<&str>) -> Write {
     let cas = cas.map(|text| HeldMd5::Digest(Md5::of(text)));
     let publication = Publication::new(key(name), text, cas, Details::default()).unwrap();
-    Write { action: Action::Publish(Box::new(publication)), source_ip: "".into() }
+    Write::new(Action::Publish(Box::new(publication)), "")
 }
 
 fn trial(name: &str, text: &str, ips: Option<&str>, tag: Option<&str>) -> Write {
     let details = Details { beta_ips: ips.map(Box::from), ..Details::default() };
     let publication =
         Publication::new(key(name), text, None, details).unwrap().tagged(Tag::parse(tag).unwrap());
-    Write { action: Action::Publish(Box::new(publication)), source_ip: "".into() }
+    Write::new(Action::Publish(Box::new(publication)), "")
 }
 
 /// The client's address is "me", and its requests carry the header tag "mine".
@@ -79,20 +79,18 @@ impl World {
             ["publish", name, ref texts @ ..] => {
                 drop(self.commit(texts.iter().map(|text| publish(name, text, None))))
             }
-            ["remove", name] => drop(self.commit([Write {
-                action: Action::Remove(key(name).key, Variant::Formal),
-                source_ip: "".into(),
-            }])),
+            ["remove", name] => {
+                drop(self.commit([Write::new(Action::Remove(key(name).key, Variant::Formal), "")]))
+            }
             [answer @ ("ack" | "nack")] => {
                 self.session.acknowledge(self.now, &self.unacked.remove(0), answer == "ack")
             }
             [state @ ("block" | "unblock")] => self.reading = state == "unblock",
             ["beta", name, text, ips] => drop(self.commit([trial(name, text, Some(ips), None)])),
             ["tag", name, text, tag] => drop(self.commit([trial(name, text, None, Some(tag))])),
-            ["stop", name] => drop(self.commit([Write {
-                action: Action::Remove(key(name).key, Variant::Beta),
-                source_ip: "".into(),
-            }])),
+            ["stop", name] => {
+                drop(self.commit([Write::new(Action::Remove(key(name).key, Variant::Beta), "")]))
+            }
             ["query", name] => {
                 let held = match self.call(Request::Query { key: key(name), tag: None, notified: false }) {
                     Reply::Now(Response::Config(document)) => document.content.text().to_owned(),

@@ -74,6 +74,10 @@ impl User {
         self.roles.iter().any(|role| role == ADMIN_ROLE)
     }
 
+    pub fn may_write_something(&self) -> bool {
+        self.is_admin() || self.grants.iter().any(|(access, _)| *access == Access::Write)
+    }
+
     pub fn may(&self, access: Access, key: &ConfigKey) -> bool {
         let (data_id, group, namespace) = key.names();
         self.is_admin() || {

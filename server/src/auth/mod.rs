@@ -10,7 +10,7 @@ mod token;
 use std::sync::Arc;
 use std::time::Duration;
 
-use confstorm_proto::{ConfigKey, Publication};
+use confstorm_proto::ConfigKey;
 use parking_lot::{Mutex, RwLock};
 
 pub use accounts::{ADMIN_ROLE, ADMIN_USER, Access, Accounts, Permission, User};
@@ -90,12 +90,13 @@ impl Identity {
         if self.may(access, key) { Ok(()) } else { Err(Denial::NotPermitted(key.to_string())) }
     }
 
-    /// Also signs it: the history names who logged in, whoever the request claims to be.
-    pub fn permit_publication(&self, publication: &mut Publication) -> Result<(), Denial> {
-        if let Some(name) = self.name() {
-            publication.details.user = Some(name.into());
+    pub fn require_some_write(&self) -> Result<(), Denial> {
+        match self {
+            Self::User(user) if !user.may_write_something() => {
+                Err(Denial::NotPermitted("writing".to_owned()))
+            }
+            _ => Ok(()),
         }
-        self.require(Access::Write, &publication.key.key)
     }
 
     pub fn require_admin(&self) -> Result<(), Denial> {
@@ -136,7 +137,7 @@ impl Auth {
             Credentials::None => Err(Denial::NoCredentials),
             Credentials::Token(token) => self.tokens.verify(token, &self.accounts()).ok_or(Denial::BadToken),
             Credentials::Password { user, password } => {
-                Ok(self.passwords.recall(&self.accounts(), user, password)?)
+                self.passwords.recall(&self.accounts(), user, password)?
             }
         };
         Some(user.map(Identity::User))

@@ -16,12 +16,15 @@ const COST: u32 = 10;
 /// Checks that may wait for their turn. Past it, they are refused.
 const MAX_WAITING: usize = 256;
 
+/// Past this many outcomes, the failures are forgotten.
+const MAX_OUTCOMES: usize = 10_000;
+
 pub struct Passwords {
     waiting: Semaphore,
     turn: Arc<Semaphore>,
-    /// Each user's password as last proved. A fleet shares one password, and the Node SDK sends it with
-    /// every request, so it is hashed once.
-    proved: RwLock<HashMap<String, [u8; 32]>>,
+    /// The outcomes of past checks. A fleet shares one password, right or outdated, and the Node SDK sends
+    /// it with every request, so it is hashed once.
+    outcomes: RwLock<HashMap<[u8; 32], bool>>,
     /// Makes those digests useless outside this process.
     pepper: [u8; 32],
 }
@@ -31,7 +34,7 @@ impl Default for Passwords {
         Self {
             waiting: Semaphore::new(MAX_WAITING),
             turn: Arc::new(Semaphore::new(1)),
-            proved: RwLock::default(),
+            outcomes: RwLock::default(),
             pepper: rand::random(),
         }
     }
@@ -45,19 +48,21 @@ pub fn hash(password: &str) -> Option<String> {
 }
 
 impl Passwords {
-    pub fn recall(&self, accounts: &Accounts, name: &str, password: &str) -> Option<Arc<User>> {
-        accounts
-            .users
-            .get(name)
-            .filter(|user| self.proved.read().get(name) == Some(&self.digest(user, password)))
-            .cloned()
+    pub fn recall(
+        &self,
+        accounts: &Accounts,
+        name: &str,
+        password: &str,
+    ) -> Option<Result<Arc<User>, Denial>> {
+        let matched = *self.outcomes.read().get(&self.digest(accounts, name, password))?;
+        Some(accounts.users.get(name).filter(|_| matched).cloned().ok_or(Denial::BadPassword))
     }
 
     pub async fn verify(&self, accounts: &Accounts, name: &str, password: &str) -> Result<Arc<User>, Denial> {
         let turn = self.take_turn().await?;
-        // Someone ahead in the queue may have proved it.
-        if let Some(user) = self.recall(accounts, name, password) {
-            return Ok(user);
+        // Someone ahead in the queue may have tried it.
+        if let Some(outcome) = self.recall(accounts, name, password) {
+            return outcome;
         }
         let user = accounts.users.get(name).filter(|_| password.len() <= MAX_PASSWORD_BYTES);
         let (stored, attempt) = (
@@ -73,9 +78,12 @@ impl Passwords {
                 .is_some_and(|hash| bcrypt::verify(attempt, hash).unwrap_or(false))
         })
         .await?;
-        let user = user.filter(|_| matches).ok_or(Denial::BadPassword)?;
-        self.proved.write().insert(user.name.clone(), self.digest(user, password));
-        Ok(user.clone())
+        let (user, mut outcomes) = (user.filter(|_| matches), self.outcomes.write());
+        if outcomes.len() >= MAX_OUTCOMES {
+            outcomes.retain(|_, matched| *matched);
+        }
+        outcomes.insert(self.digest(accounts, name, password), user.is_some());
+        user.cloned().ok_or(Denial::BadPassword)
     }
 
     pub async fn in_turn<T: Send + 'static>(
@@ -98,13 +106,11 @@ impl Passwords {
         tokio::task::spawn_blocking(move || (work(), turn)).await.map_err(|_| Denial::Busy)
     }
 
-    /// It covers the stored hash, so a changed password is proved afresh.
-    fn digest(&self, user: &User, password: &str) -> [u8; 32] {
-        Sha256::new()
-            .chain_update(self.pepper)
-            .chain_update(&user.password_hash)
-            .chain_update(password)
-            .finalize()
-            .into()
+    /// It covers the stored hash, so after a change of password everything is checked afresh.
+    fn digest(&self, accounts: &Accounts, name: &str, password: &str) -> [u8; 32] {
+        let stored = accounts.users.get(name).map_or("", |user| &user.password_hash);
+        let add =
+            |digest: Sha256, part: &str| digest.chain_update(part.len().to_le_bytes()).chain_update(part);
+        [name, stored, password].into_iter().fold(Sha256::new_with_prefix(self.pepper), add).finalize().into()
     }
 }

@@ -26,18 +26,15 @@ impl Answer {
 
 pub fn handle(link: &Arc<Link>, payload: Payload) -> Answer {
     if !link.state.auth.enabled {
-        return dispatch(link, &payload, Request::decode(&payload));
+        return dispatch(link, &payload, &Ok(Identity::Anyone));
     }
-    let authorised = |link: &Link, payload: &Payload, identity| {
-        dispatch(link, payload, authorise(Request::decode(payload), identity))
-    };
     match link.state.auth.identify_quickly(credentials(&payload)) {
-        Some(identity) => authorised(link, &payload, identity),
+        Some(identity) => dispatch(link, &payload, &identity),
         None => {
             let link = link.clone();
             Answer::Later(Box::pin(async move {
                 let identity = link.state.auth.identify(credentials(&payload)).await;
-                authorised(&link, &payload, identity).response().await
+                dispatch(&link, &payload, &identity).response().await
             }))
         }
     }
@@ -47,13 +44,16 @@ fn credentials(payload: &Payload) -> Credentials<'_> {
     Credentials::find(|name| payload.exact_header(name))
 }
 
-fn dispatch(link: &Link, payload: &Payload, request: Result<Request, BadRequest>) -> Answer {
-    let state = &link.state;
+fn dispatch(link: &Link, payload: &Payload, identity: &Result<Identity, Denial>) -> Answer {
+    let (state, identity) = (&link.state, identity.as_ref().map_err(Denial::clone));
+    let user = identity.as_ref().ok().and_then(|identity| identity.name());
+    let request = authorise(Request::decode(payload), identity);
     let reply =
         link.session.lock().request(state.clock.now(), &state.table, request, payload.header(TAG_HEADER));
     match reply {
         Reply::Now(response) => Answer::Now(response),
-        Reply::AfterWrite(write) => {
+        Reply::AfterWrite(mut write) => {
+            write.user = user.map(Box::from);
             let respond = write.responder();
             Answer::Later(Box::pin(state.writes.submit(write).map(respond)))
         }
@@ -62,12 +62,12 @@ fn dispatch(link: &Link, payload: &Payload, request: Result<Request, BadRequest>
 
 /// As in Nacos, a stranger is refused before a bad parameter is.
 fn authorise(
-    mut request: Result<Request, BadRequest>,
-    identity: Result<Identity, Denial>,
+    request: Result<Request, BadRequest>,
+    identity: Result<&Identity, Denial>,
 ) -> Result<Request, BadRequest> {
-    let (kind, verdict) = match &mut request {
+    let (kind, verdict) = match &request {
         Ok(Request::ServerCheck | Request::HealthCheck) => return request,
-        Ok(request) => (request.kind(), identity.and_then(|identity| permit(request, &identity))),
+        Ok(request) => (request.kind(), identity.and_then(|identity| permit(request, identity))),
         Err(BadRequest::Invalid(kind, _)) => (*kind, identity.map(drop)),
         Err(_) => return request,
     };
@@ -78,14 +78,14 @@ fn authorise(
     verdict.map_err(denied).and(request)
 }
 
-fn permit(request: &mut Request, identity: &Identity) -> Result<(), Denial> {
+fn permit(request: &Request, identity: &Identity) -> Result<(), Denial> {
     match request {
         Request::Query { key, .. } => identity.require(Access::Read, &key.key),
         Request::Listen(entries) => {
             entries.iter().try_for_each(|entry| identity.require(Access::Read, &entry.key.key))
         }
         Request::Remove { key, .. } => identity.require(Access::Write, &key.key),
-        Request::Publish(publication) => identity.permit_publication(publication),
+        Request::Publish(publication) => identity.require(Access::Write, &publication.key.key),
         Request::ServerCheck | Request::HealthCheck | Request::Unlisten(_) => Ok(()),
     }
 }

@@ -93,6 +93,15 @@ impl Call {
         self.headers.get(name)?.to_str().ok().filter(|value| !value.trim().is_empty())
     }
 
+    /// A header or parameter that narrows a write. To overlook one, for its place or for its characters,
+    /// would publish to everyone, or over someone's change.
+    pub fn condition(&self, name: &str) -> Result<Option<&str>, ApiError> {
+        if self.headers.get(name).is_some_and(|value| value.to_str().is_err()) {
+            return Err(ApiError::Invalid(format!("the header {name} may hold only ASCII characters")));
+        }
+        Ok(self.header(name).or_else(|| self.optional(name)))
+    }
+
     /// The stored id of the namespace, under either API's name for it.
     pub fn namespace(&self) -> Result<&str, ApiError> {
         Ok(ConfigKey::namespace_id(
@@ -120,7 +129,11 @@ impl Call {
 
     /// Queues the write at once.
     pub fn write(&self, action: Action) -> impl Future<Output = Result<(), WriteError>> + use<> {
-        self.state.writes.submit(Write { action, source_ip: self.client_ip().into() })
+        self.state.writes.submit(Write {
+            action,
+            source_ip: self.client_ip().into(),
+            user: self.identity().ok().and_then(Identity::name).map(Box::from),
+        })
     }
 
     /// Runs work that scans the table or waits for the database, off the threads that push.

@@ -51,7 +51,7 @@ fn raw_content(document: &Document) -> Response {
 fn describe(document: &Document, tag_was_named: bool, headers: &mut HeaderMap) -> Result<(), ApiError> {
     forbid_caching(headers);
     let mut add = |name: HeaderName, text: &str| {
-        let value = HeaderValue::from_str(text).map_err(|_| {
+        let value = HeaderValue::from_bytes(text.as_bytes()).map_err(|_| {
             ApiError::Internal(format!("this config's {name} does not fit in a header; read it over gRPC"))
         })?;
         headers.insert(name, value);
@@ -112,9 +112,6 @@ pub fn beta(call: &Call) -> Reply {
 
 pub async fn publish(call: Call) -> Reply {
     let first_of = |names: &[&str]| names.iter().find_map(|name| call.optional(name)).map(Box::from);
-    // Nacos reads these two from headers only. Ignoring one that came as a parameter would publish to
-    // everyone, or over someone's change.
-    let condition = |name| call.header(name).or_else(|| call.optional(name));
     let details = Details {
         content_type: Some(known_type(call.optional("type")).into()),
         data_key: first_of(&["encryptedDataKey"]),
@@ -125,13 +122,12 @@ pub async fn publish(call: Call) -> Reply {
         usage: first_of(&["use"]),
         effect: first_of(&["effect"]),
         schema: first_of(&["schema"]),
-        beta_ips: condition("betaIps").map(Box::from),
+        beta_ips: call.condition("betaIps")?.map(Box::from),
     };
-    let cas = condition("casMd5").map(|md5| HeldMd5::parse(Some(md5)));
-    let mut publication =
+    let cas = call.condition("casMd5")?.map(|md5| HeldMd5::parse(Some(md5)));
+    let publication =
         Publication::new(call.key(Access::Write)?.into(), call.required("content")?, cas, details)?
             .tagged(call.tag()?);
-    call.identity()?.permit_publication(&mut publication)?;
     call.write(Action::Publish(Box::new(publication))).await?;
     Ok(call.api.plain(Value::Bool(true)))
 }

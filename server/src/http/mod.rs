@@ -25,11 +25,12 @@ use axum::response::Response;
 use axum::routing::{MethodRouter, get, post};
 use axum::serve::ListenerExt;
 use confstorm_proto::STATS_PATH;
+use http::StatusCode;
 use tokio::net::TcpListener;
 
 use crate::state::{STOP_GRACE, State};
 use call::{Call, Entry};
-use reply::{ApiError, Reply};
+use reply::Reply;
 
 pub async fn serve(listener: TcpListener, state: Arc<State>) {
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
@@ -45,7 +46,7 @@ pub async fn serve(listener: TcpListener, state: Arc<State>) {
 }
 
 /// The Node SDK repeats a refused call without a pause.
-const PAUSE_BEFORE_DENIAL: Duration = Duration::from_millis(250);
+const PAUSE_BEFORE_REFUSAL: Duration = Duration::from_millis(100);
 
 /// Reads a request, runs its handler, and words its error.
 async fn answer<F: Future<Output = Reply>>(
@@ -58,10 +59,12 @@ async fn answer<F: Future<Output = Reply>>(
     match async { handler(Call::read(state, request, entry).await?).await }.await {
         Ok(response) => response,
         Err(error) => {
-            if matches!(error, ApiError::Denied(_)) {
-                tokio::time::sleep(PAUSE_BEFORE_DENIAL).await;
+            let response = error.render(uri.path());
+            // A missing config and a lost compare-and-swap are ordinary answers.
+            if !matches!(response.status(), StatusCode::NOT_FOUND | StatusCode::INTERNAL_SERVER_ERROR) {
+                tokio::time::sleep(PAUSE_BEFORE_REFUSAL).await;
             }
-            error.render(uri.path())
+            response
         }
     }
 }

@@ -68,8 +68,8 @@ pub fn find(call: &Call, wildcards: bool) -> Result<Vec<(ConfigKey, Arc<Version>
     Ok(call.state.table.find(|key, version| {
         let ((data_id, group, namespace), details) = (key.names(), &version.details);
         let mut own_labels = details.labels.iter().flat_map(|labels| labels.split(',')).map(str::trim);
-        namespace == wanted_namespace
-            && (ids.is_empty() || ids.contains(&version.created.0))
+        // An id names its namespace too.
+        (if ids.is_empty() { namespace == wanted_namespace } else { ids.contains(&version.created.0) })
             && matches(&wanted_data_id, data_id)
             && matches(&wanted_group, group)
             && (app_name.is_none() || app_name == details.app_name.as_deref())

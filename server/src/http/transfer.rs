@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::reply::{ApiError, envelope};
 use super::{Call, Reply, namespaces, search};
-use crate::archive::{self, ArchiveError, Format, Unpacked};
+use crate::archive::{self, ArchiveError, Format, MAX_UNPACKED_BYTES, Unpacked};
 use crate::auth::Access;
 
 /// Enough to share commits, and a small part of the write queue even at the largest size.
@@ -40,7 +40,7 @@ pub async fn export(call: Call) -> Reply {
 struct Declined(u32, String);
 
 pub async fn import(call: Call) -> Reply {
-    transfer(call, "namespace", |call, namespace| {
+    transfer(call, |call, namespace| {
         Ok(archive::unpack(&call.body, namespace).map_err(|error| {
             let code = match error {
                 ArchiveError::BadIndex(_) => 100002,
@@ -63,7 +63,7 @@ struct CloneItem {
 }
 
 pub async fn clone(call: Call) -> Reply {
-    transfer(call, "tenant", |call, namespace| {
+    transfer(call, |call, namespace| {
         let items: Vec<CloneItem> = serde_json::from_slice(&call.body).map_err(|error| {
             ApiError::Invalid(format!("the body is not a list of configs to clone: {error}"))
         })?;
@@ -74,13 +74,20 @@ pub async fn clone(call: Call) -> Reply {
         {
             sources.insert(Some(version.created.0), Some((key, version)));
         }
-        let mut unpacked = Unpacked::default();
+        let (mut unpacked, mut bytes) = (Unpacked::default(), 0);
         for item in &items {
             let Some((key, version)) = &sources[&id(item)] else {
                 unpacked.unrecognized.push(format!("cfgId {}", item.cfg_id));
                 continue;
             };
             call.identity()?.require(Access::Read, key)?;
+            bytes +=
+                version.document.content.text().len() + version.details.schema.as_deref().map_or(0, str::len);
+            if bytes as u64 > MAX_UNPACKED_BYTES {
+                return Err(ApiError::TooLarge(format!(
+                    "a clone may copy at most {MAX_UNPACKED_BYTES} bytes"
+                )));
+            }
             let renamed = |new: &Option<String>, old: &str| {
                 new.clone().filter(|new| !new.trim().is_empty()).unwrap_or_else(|| old.to_owned())
             };
@@ -118,7 +125,9 @@ enum Policy {
 
 type Gather = fn(&Call, &str) -> Result<Result<Unpacked, Declined>, ApiError>;
 
-async fn transfer(call: Call, namespace_param: &'static str, gather: Gather) -> Reply {
+async fn transfer(call: Call, gather: Gather) -> Reply {
+    // Before any work is done for the caller.
+    call.identity()?.require_some_write()?;
     let policy = match call.optional("policy").map(str::to_uppercase).as_deref() {
         None | Some("ABORT") => Policy::Abort,
         Some("SKIP") => Policy::Skip,
@@ -126,7 +135,11 @@ async fn transfer(call: Call, namespace_param: &'static str, gather: Gather) -> 
         Some(_) => return Err(ApiError::Invalid("policy is ABORT, SKIP or OVERWRITE".to_owned())),
     };
     let prepare = move |call: &Call| {
-        let namespace = ConfigKey::namespace_id(call.optional(namespace_param).unwrap_or(""))?;
+        // Nacos has one name for this in an import and another in a clone. To ignore the other name would
+        // overwrite the default namespace.
+        let namespace = call
+            .optional("namespace")
+            .map_or_else(|| call.namespace(), |id| Ok(ConfigKey::namespace_id(id)?))?;
         match namespaces::is_known(call, namespace)? {
             true => gather(call, namespace),
             false => Ok(Err(Declined(100001, ApiError::NoSuchNamespace(namespace.to_owned()).to_string()))),
@@ -150,8 +163,17 @@ async fn store(
     let name =
         |config: &Publication| json!({ "dataId": config.key.fields().0, "group": config.key.fields().1 });
     for config in &mut configs {
+        // A zip has no data keys, and ciphertext without its key is lost.
+        let current = call.state.table.version(&config.key.key, &Variant::Formal);
+        if let Some(current) =
+            current.filter(|current| current.document.content.md5() == config.content.md5())
+        {
+            config.details.data_key =
+                config.details.data_key.take().or_else(|| current.details.data_key.clone());
+        }
         config.details.user = call.optional("src_user").map(Box::from);
-        call.identity()?.permit_publication(config)?;
+        config.details.check()?;
+        call.identity()?.require(Access::Write, &config.key.key)?;
     }
     let (mut stored, mut failed, mut skipped) = (0, Vec::new(), Vec::new());
     let exists = |config: &Publication| call.state.table.version(&config.key.key, &Variant::Formal).is_some();

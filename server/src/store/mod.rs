@@ -10,7 +10,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use confstorm_core::{Batch, Change, Commit, Revision, Table, Version, WriteError};
+use confstorm_core::{Batch, Change, Commit, Revision, Table, Version, Write, WriteError};
 use confstorm_proto::{ConfigKey, Content, Details, InvalidParam, Md5, Tag, Variant};
 use rusqlite::{Connection, Row, TransactionBehavior, params};
 
@@ -79,7 +79,7 @@ fn write_batch(
     let commit = Commit::plan(table, head, missed, &batch.writes, epoch_ms);
     for (write, outcome) in batch.writes.iter().zip(&commit.outcomes) {
         if let Ok(Some(change)) = outcome {
-            let (config_id, serial) = insert(db, change, &write.source_ip, epoch_ms)?;
+            let (config_id, serial) = insert(db, change, write, epoch_ms)?;
             // As in Nacos, only the formal version has a history.
             let entries = if change.variant == Variant::Formal { history.max_entries } else { 0 };
             history::delete_before(db, config_id, serial - i64::from(entries))?;
@@ -100,7 +100,7 @@ fn revision(row: &Row, column: usize) -> rusqlite::Result<Revision> {
 }
 
 /// Returns the config's id and the version's serial number.
-fn insert(db: &Connection, change: &Change, source_ip: &str, epoch_ms: i64) -> rusqlite::Result<(i64, i64)> {
+fn insert(db: &Connection, change: &Change, write: &Write, epoch_ms: i64) -> rusqlite::Result<(i64, i64)> {
     let revision = change.revision.0.cast_signed();
     let (data_id, group, namespace) = change.key.names();
     let variant = match &change.variant {
@@ -123,13 +123,13 @@ fn insert(db: &Connection, change: &Change, source_ip: &str, epoch_ms: i64) -> r
         config_id,
         serial,
         epoch_ms,
-        source_ip,
+        write.source_ip,
         version.map(|version| version.created.0.cast_signed()),
         content.map(|content| content.md5().0),
         details.content_type,
         details.data_key,
         details.app_name,
-        details.user,
+        details.user.as_ref().or(write.user.as_ref()),
         details.labels,
         details.description,
         details.usage,

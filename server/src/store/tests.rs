@@ -15,7 +15,7 @@ fn key(name: &str) -> ConfigKey {
 
 fn publish(name: &str, text: &str, details: Details) -> Write {
     let publication = Publication::new(key(name).into(), text, None, details).unwrap();
-    Write { action: Action::Publish(Box::new(publication)), source_ip: "192.0.2.1".into() }
+    Write::new(Action::Publish(Box::new(publication)), "192.0.2.1")
 }
 
 fn commit(store: &mut SqliteStore, applied: u64, writes: Vec<Write>) -> Commit {
@@ -44,7 +44,7 @@ fn everything_reads_back_byte_for_byte_with_tombstones_and_history() {
         publish("k", odd, details.clone()),
         publish("K", "007", Details::default()),
         publish("..", "gone", Details::default()),
-        Write { action: Action::Remove(key(".."), Variant::Formal), source_ip: "".into() },
+        Write::new(Action::Remove(key(".."), Variant::Formal), ""),
     ];
     commit(&mut open(&directory).unwrap(), 0, writes);
 
@@ -148,7 +148,7 @@ fn beta_and_tag_versions_read_back_beside_the_formal_one() {
     for tag in ["beta", "formal"] {
         let publication = Publication::new(key("k").into(), "tagged", None, Details::default()).unwrap();
         let action = Action::Publish(Box::new(publication.tagged(Tag::parse(Some(tag)).unwrap())));
-        writes.push(Write { action, source_ip: "".into() });
+        writes.push(Write::new(action, ""));
     }
     let written = commit(&mut open(&directory).unwrap(), 0, writes).outcomes;
     let written: Vec<_> = written.into_iter().map(|outcome| outcome.unwrap().unwrap()).collect();

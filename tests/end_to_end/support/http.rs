@@ -91,7 +91,8 @@ impl Http {
             .method(request["method"].as_str().unwrap())
             .uri(uri)
             .header("content-type", content_type);
-        let head = pairs(&request["headers"]).fold(head, |head, (name, value)| head.header(name, value));
+        let head =
+            pairs(&request["headers"]).fold(head, |head, (name, value)| head.header(name, value.as_bytes()));
         let (head, body) = self.client.request(head.body(body.into()).unwrap()).await.unwrap().into_parts();
         Answer {
             status: head.status.as_u16(),

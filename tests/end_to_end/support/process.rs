@@ -101,6 +101,10 @@ pub struct Finished {
 
 impl Run {
     pub fn start(scenario: &str, arguments: &[&str]) -> Self {
+        Self::start_as(("", ""), scenario, arguments)
+    }
+
+    pub fn start_as((user, password): (&str, &str), scenario: &str, arguments: &[&str]) -> Self {
         static TURN: Mutex<()> = Mutex::new(());
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let directory = TempDir::new().unwrap();
@@ -114,6 +118,7 @@ impl Run {
             .arg("--out")
             .arg(directory.path())
             .env("TMPDIR", directory.path());
+        command.env("CONFSTORM_USERNAME", user).env("CONFSTORM_PASSWORD", password);
         let mut process = Process(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
         Self {
             progress: BufReader::new(process.0.stderr.take().unwrap()).lines(),
