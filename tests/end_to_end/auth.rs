@@ -250,6 +250,7 @@ async fn the_first_admin_comes_from_the_environment_or_from_this_machine_and_nev
 #[tokio::test]
 async fn a_storm_of_wrong_passwords_waits_in_a_bounded_queue_and_holds_up_nobody_else() {
     let (server, _admin, user) = team(&[]).await;
+    rlimit::increase_nofile_limit(4096).unwrap();
     let mut storm = tokio::task::JoinSet::new();
     for attempt in 0..400 {
         let http = server.http();
