@@ -1,0 +1,7 @@
+"use strict";
+
+module.exports = [
+  require("@eslint/js").configs.recommended,
+  // tsc finds undefined names, and knows Node's globals.
+  { languageOptions: { sourceType: "commonjs" }, rules: { "no-undef": "off" } },
+];
