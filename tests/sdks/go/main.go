@@ -24,6 +24,9 @@ func main() {
 		ClientConfig: constant.NewClientConfig(
 			constant.WithUsername(os.Getenv("USERNAME")),
 			constant.WithPassword(os.Getenv("PASSWORD")),
+			// By default both are beside the executable, where a snapshot would outlive the run.
+			constant.WithCacheDir("cache"),
+			constant.WithLogDir("log"),
 		),
 	})
 	if err != nil {
