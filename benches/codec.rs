@@ -19,14 +19,14 @@ fn received(frame: &Bytes) -> Payload {
 }
 
 fn listen(c: &mut Criterion) {
-    let (mut group, envelope) = (c.benchmark_group("listen"), Envelope::java("192.0.2.1", "app", 0));
+    let (mut group, envelope) = (c.benchmark_group("listen"), Envelope::java("app", 0));
     for keys in [1, 3000] {
         let entry = |index| ListenEntry { key: key(index), held: HeldMd5::Digest(Md5::of("x")) };
         let request = Request::Listen((0..keys).map(entry).collect());
-        let frame = request.encode(&envelope).to_frame();
+        let frame = request.encode(&envelope, &Origin::default()).to_frame();
         group.throughput(Throughput::Elements(keys));
         group.bench_function(BenchmarkId::new("encode", keys), |b| {
-            b.iter(|| request.encode(&envelope).to_frame())
+            b.iter(|| request.encode(&envelope, &Origin::default()).to_frame())
         });
         group.bench_function(BenchmarkId::new("decode", keys), |b| {
             b.iter(|| Request::decode(&received(&frame)).unwrap())

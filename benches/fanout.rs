@@ -41,9 +41,9 @@ fn fanout(c: &mut Criterion) {
                     Ok(Commit::plan(&table, batch.applied, Vec::new(), &batch.writes, 0)),
                 );
                 let fanout = node.next_fanout(NOW, &table).unwrap();
-                for SessionId(id) in fanout.sessions {
+                for &SessionId(id) in &fanout.sessions {
                     let session = &mut sessions[id as usize];
-                    session.changed(NOW, &fanout.key, &fanout.audience);
+                    session.changed(NOW, &fanout);
                     let Some(ServerMessage::Notify { id, .. }) = session.next_message(NOW) else {
                         panic!("no push")
                     };

@@ -20,7 +20,7 @@ fn ledger(c: &mut Criterion) {
         for clients in [1000, 100_000] {
             let text = format!("configs.hot = {{}}\nclients.apps = {{ count = {clients}, configs = 'hot' }}");
             let mut ledger =
-                Ledger::new(&Plan::new(&Scenario::load(&Source::new("bench", text)).unwrap(), 0));
+                Ledger::new(&Plan::new(&Scenario::load(&Source::new("bench", text)).unwrap(), 0, ""));
             let (mut sequence, none) = (0, Duration::ZERO);
             group.throughput(Throughput::Elements(u64::from(clients) * publishes_per_fetch));
             group.bench_function(BenchmarkId::new(name, clients), |b| {

@@ -1,17 +1,20 @@
 //! `confstorm run`.
 
 use std::cell::Cell;
-use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
+use confstorm_client::Address;
 use confstorm_document::{Diagnostic, Problem};
-use confstorm_loadgen::live::{self, Limits, Login, Servers};
-use confstorm_loadgen::report::Screen;
+use confstorm_loadgen::forecast::Forecast;
+use confstorm_loadgen::live::{self, Limits, Servers};
+use confstorm_loadgen::report::{DryRun, Screen};
 use confstorm_loadgen::scenario::{self, DEFAULT_SCENARIO, Scenario};
 use confstorm_server::Settings;
 
+use crate::Usage;
+use crate::access::Access;
 use crate::progress_line::ProgressLine;
 
 const INTERRUPTED: u8 = 130;
@@ -21,6 +24,7 @@ const INTERRUPTED: u8 = 130;
   confstorm run
   confstorm run fanout --set clients.apps.count=5000 --out results
   confstorm run mine.toml --target 127.0.0.1:8848 --pid 4242
+  confstorm run storm --target https://staging.internal:8848 --namespace load --set abort.latency=5s --dry-run
 
 For a target with auth on, set CONFSTORM_USERNAME and CONFSTORM_PASSWORD.
 Exit codes: 0 pass, 1 fail, 2 bad usage or scenario, 4 invalid, 5 could not run, 130 interrupted")]
@@ -31,34 +35,33 @@ pub struct Args {
     /// Override a field of the scenario; may be repeated
     #[arg(long, value_name = "PATH=VALUE")]
     set: Vec<String>,
-    /// Drive running servers, named by their main (HTTP) port, instead of starting one
+    /// Drive running servers, named by their main port and with https:// for TLS, instead of starting one
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = target)]
-    target: Vec<SocketAddr>,
+    target: Vec<Address>,
+    #[command(flatten)]
+    access: Access,
+    /// Each target is a load balancer in front of this many nodes
+    #[arg(long, value_name = "NODES", requires = "target", value_parser = clap::value_parser!(u32).range(1..=100))]
+    load_balancer: Option<u32>,
     /// The targets' processes on this machine, for their CPU time and memory
     #[arg(long, value_name = "PID,...", value_delimiter = ',', value_parser = pid, requires = "target")]
     pid: Vec<u32>,
     /// Write result.json into this directory
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Print the load that the run would offer, and connect to nothing
+    #[arg(long)]
+    dry_run: bool,
     /// Print the result as JSON; the summary then goes to standard error
     #[arg(long)]
     json: bool,
 }
 
-fn target(text: &str) -> Result<SocketAddr, String> {
-    let found = text
-        .trim()
-        .to_socket_addrs()
-        .map_err(|error| format!("{error}; write HOST:PORT, like 127.0.0.1:8848"))?;
-    // As Java does: `localhost` often lists ::1 first, where few servers listen.
-    let address = found.min_by_key(SocketAddr::is_ipv6).ok_or("the host has no address")?;
-    match address.port().checked_add(confstorm_proto::GRPC_PORT_OFFSET) {
-        Some(_) => Ok(address),
-        None => {
-            Err("give the main (HTTP) port: gRPC is 1000 above it, which this port leaves no room for"
-                .to_owned())
-        }
-    }
+/// Looked up once, and not by each of thousands of clients.
+fn target(text: &str) -> Result<Address, String> {
+    text.parse::<Address>()?
+        .resolve()
+        .map_err(|error| format!("{error}; write HOST:PORT, like 127.0.0.1:8848"))
 }
 
 fn pid(text: &str) -> Result<u32, &'static str> {
@@ -73,25 +76,33 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let source = scenario::open(&args.scenario)?.with_overrides(&args.set)?;
     let scenario = Scenario::load(&source)?;
     let servers = match args.target.is_empty() {
+        true if args.access.is_given() => {
+            return Err(Usage("--namespace, --grpc-port and --ca-cert need a --target".to_owned()).into());
+        }
         true => Servers::Own { program: std::env::current_exe()? },
-        false => Servers::Targets { addresses: args.target, pids: args.pid, login: login() },
+        false => {
+            let mut target = args.access.target(args.target)?;
+            target.balanced_nodes = args.load_balancer;
+            Servers::Targets { target, pids: args.pid }
+        }
     };
     live::preflight(&scenario, &servers, Limits::of_this_process())
         .and_then(|()| check_settings(&scenario))
         .map_err(|problem| source.locate(problem))?;
+    if args.dry_run {
+        return dry_run(source.name(), &scenario, &servers, args.json).map(|()| ExitCode::SUCCESS);
+    }
     let result_path = args.out.as_deref().map(prepare_output).transpose()?;
 
     let interrupted = Cell::new(false);
-    let result = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    let result = crate::block_on(async {
         let (stop, mut line) = (crate::signals::stop_requested()?, ProgressLine::new());
         let interrupt = async {
             stop.await;
             interrupted.set(true);
         };
-        anyhow::Ok(
-            live::run(source.name(), &scenario, &servers, interrupt, &mut |progress| line.show(progress))
-                .await,
-        )
+        Ok(live::run(source.name(), &scenario, &servers, interrupt, &mut |progress| line.show(progress))
+            .await)
     })?;
 
     let json = serde_json::to_string_pretty(&result)? + "\n";
@@ -107,10 +118,20 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(if interrupted.get() { INTERRUPTED } else { result.verdict.exit_code() }))
 }
 
-/// From the environment, because arguments show in process lists and CI logs.
-fn login() -> Option<Login> {
-    let user = std::env::var("CONFSTORM_USERNAME").ok().filter(|user| !user.is_empty())?;
-    Some(Login { user, password: std::env::var("CONFSTORM_PASSWORD").unwrap_or_default() })
+fn dry_run(name: &str, scenario: &Scenario, servers: &Servers, json: bool) -> anyhow::Result<()> {
+    let forecast = Forecast::of(scenario);
+    if json {
+        return crate::print(serde_json::to_string_pretty(&forecast)? + "\n");
+    }
+    let aim = match servers {
+        Servers::Own { .. } => "a server of its own".to_owned(),
+        Servers::Targets { target, .. } => {
+            let addresses: Vec<_> = target.addresses.iter().map(Address::to_string).collect();
+            let namespace = Some(target.namespace.as_str()).filter(|id| !id.is_empty()).unwrap_or("public");
+            format!("{}, namespace {namespace}", addresses.join(", "))
+        }
+    };
+    crate::print(DryRun { name, aim: &aim, scenario, forecast: &forecast })
 }
 
 /// The harness does not know the server's settings, so they are checked here.

@@ -1,10 +1,11 @@
 //! `confstorm serve`.
 
+use std::ffi::OsString;
 use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use confstorm_document::Source;
+use confstorm_document::{Environment, Source};
 use confstorm_server::{Listeners, Server, Settings};
 use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
@@ -12,7 +13,10 @@ use tracing::level_filters::LevelFilter;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   confstorm serve --port 8848 --data-dir /var/lib/confstorm
-  confstorm serve --set notify.window=100ms --set push.merge=false")]
+  confstorm serve --set notify.window=100ms --set push.merge=false
+  confstorm serve --example-config > confstorm.toml
+
+Flags override --set, which overrides the environment (CONFSTORM_PUSH_MERGE), which overrides the file.")]
 pub struct Args {
     /// The HTTP port, which SDKs are given. gRPC is 1000 above it; 0 finds a free pair [default: 8848]
     #[arg(long)]
@@ -26,6 +30,9 @@ pub struct Args {
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Print a settings file that explains every setting, and exit
+    #[arg(long, exclusive = true)]
+    example_config: bool,
     /// Override a setting; may be repeated
     #[arg(long, value_name = "PATH=VALUE")]
     set: Vec<String>,
@@ -35,8 +42,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    if args.example_config {
+        return crate::print(Settings::EXAMPLE);
+    }
+    let text = |text: OsString| text.to_string_lossy().into_owned();
+    let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+    let environment = Environment::read("CONFSTORM_", &Settings::default(), variables);
     let source = args.config.as_deref().map_or_else(|| Ok(Source::new("settings", "")), Source::read)?;
-    let source = source.with_overrides(&args.set)?;
+    let source = source.with_environment(&environment).with_overrides(&args.set)?;
     let mut settings: Settings = source.parse()?;
     settings.port = args.port.unwrap_or(settings.port);
     settings.bind = args.bind.unwrap_or(settings.bind);
@@ -46,6 +59,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let level =
         std::env::var("RUST_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::INFO);
     tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr).init();
+    for (variable, meant) in environment.slips {
+        tracing::warn!("{variable} sets nothing; did you mean {meant}?");
+    }
     // On one core, work stealing is only overhead.
     let mut runtime = match std::thread::available_parallelism()?.get() {
         1 => tokio::runtime::Builder::new_current_thread(),
@@ -62,11 +78,14 @@ async fn serve(settings: &Settings, stop_with_stdin: bool) -> anyhow::Result<()>
     let listeners = Listeners::bind(settings.bind, settings.port)?;
     let address = listeners.address()?;
     crate::print(format_args!(
-        "listening on {address} (gRPC on port {})\n",
-        address.port() + confstorm_proto::GRPC_PORT_OFFSET
+        "listening on {address} (gRPC on port {}){}\n",
+        address.port() + confstorm_proto::GRPC_PORT_OFFSET,
+        if settings.tls.files().is_some() { " with TLS" } else { "" }
     ))?;
     if server.needs_admin() {
-        let by_call = format!("curl -d password=... localhost:{}/nacos/v1/auth/users/admin", address.port());
+        let scheme = if settings.tls.files().is_some() { "-k https://" } else { "" };
+        let by_call =
+            format!("curl -d password=... {scheme}localhost:{}/nacos/v1/auth/users/admin", address.port());
         tracing::warn!(
             "auth is on and nobody can log in yet. To create the admin `nacos`, start the server with \
              CONFSTORM_ADMIN_PASSWORD set, or, if it listens on loopback too, run this on its machine: {by_call}"

@@ -1,10 +1,12 @@
 //! TOML files as people write them: with `--set` overrides, units, and errors that name the file,
 //! the line, the field and the fix. Scenarios and server settings are both read this way.
 
+mod environment;
 mod problem;
 mod source;
 mod units;
 
+pub use environment::{Environment, fields};
 pub use problem::{Diagnostic, Problem, closest};
 pub use source::Source;
 pub use toml::Table;

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use toml::de::DeTable;
 use toml::{Table, Value};
 
-use crate::{Diagnostic, Problem};
+use crate::{Diagnostic, Environment, Problem};
 
 /// Far above any scenario or settings file, and small enough to refuse a wrong file quickly.
 const MAX_FILE_BYTES: u64 = 4 * 1024 * 1024;
@@ -23,10 +23,11 @@ pub struct Source {
 }
 
 #[derive(Debug, Clone)]
-struct Override {
-    argument: String,
-    path: Vec<String>,
-    value: Value,
+pub(crate) struct Override {
+    /// Where the user wrote it.
+    pub place: String,
+    pub path: Vec<String>,
+    pub value: Value,
 }
 
 impl Source {
@@ -55,9 +56,12 @@ impl Source {
         for argument in arguments {
             let parsed = argument.split_once('=').and_then(|(path, value)| {
                 let path: Vec<String> = path.split('.').map(|part| part.trim().replace('"', "")).collect();
-                let value = value.trim().parse().unwrap_or_else(|_| Value::String(value.trim().to_owned()));
                 let legal = path.len() <= MAX_PATH_PARTS && !path.iter().any(String::is_empty);
-                legal.then(|| Override { argument: argument.clone(), path, value })
+                legal.then(|| Override {
+                    place: format!("--set {argument}"),
+                    path,
+                    value: parse_value(value.trim()),
+                })
             });
             self.overrides.push(parsed.ok_or_else(|| Diagnostic {
                 place: format!("--set {argument}"),
@@ -66,6 +70,12 @@ impl Source {
             })?);
         }
         Ok(self)
+    }
+
+    /// Of two overrides for one field, the one that is added later wins.
+    pub fn with_environment(mut self, environment: &Environment) -> Self {
+        self.overrides.extend_from_slice(&environment.overrides);
+        self
     }
 
     pub fn name(&self) -> &str {
@@ -93,7 +103,7 @@ impl Source {
             field.starts_with(&path) || (!in_file && path.starts_with(&field))
         };
         match self.overrides.iter().rfind(to_blame) {
-            Some(set) => Diagnostic { place: format!("--set {}", set.argument), excerpt: None, problem },
+            Some(set) => Diagnostic { place: set.place.clone(), excerpt: None, problem },
             None => self.at_offset(found.map(|(offset, _)| offset), problem),
         }
     }
@@ -124,6 +134,12 @@ impl Source {
         let excerpt = self.text.lines().nth(index).map(printable);
         Diagnostic { place: format!("{}:{}", self.name, index + 1), excerpt, problem }
     }
+}
+
+/// What is not TOML is text.
+pub(crate) fn parse_value(text: &str) -> Value {
+    let truth = text.to_lowercase().parse().map(Value::Boolean);
+    truth.unwrap_or_else(|_| text.parse().unwrap_or_else(|_| text.into()))
 }
 
 /// Sets a value, making tables on the way. A key with dots in it, as thresholds have, is matched whole.

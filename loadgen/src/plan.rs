@@ -8,15 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use confstorm_client::Profile;
-use confstorm_proto::{ConfigKey, Details, Document, Md5, Publication, Request, WireKey};
+use confstorm_proto::{ConfigKey, Details, HeldMd5, ListenEntry, Md5, Origin, Publication, Request, WireKey};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
 use crate::content::{Seen, Template};
-use crate::scenario::{Fleet, Scenario, Sdk};
-
-const CONNECTS_PER_SECOND: f64 = 2000.0;
-const LONGEST_CONNECT_SECONDS: f64 = 30.0;
+use crate::footprint::{self, GROUP_PREFIX};
+use crate::rollout::Rollout;
+use crate::scenario::{Fleet, Scenario};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -27,12 +26,14 @@ pub struct Plan {
     pub members: Vec<Member>,
     /// The key of each subscription.
     pub subscriptions: Vec<u32>,
+    pub rollouts: Vec<Rollout>,
 }
 
 /// One client of a fleet.
 #[derive(Debug)]
 pub struct Member {
     pub profile: Arc<Profile>,
+    pub origin: Origin,
     pub drop_acks: f64,
     /// When it connects, counted from when the first one does.
     pub starts_after: Duration,
@@ -49,40 +50,40 @@ pub fn rng(seed: u64, purpose: &str, name: &str) -> ChaCha8Rng {
 }
 
 impl Plan {
-    /// `run` sets this run's keys and content apart from those of any other.
-    pub fn new(scenario: &Scenario, run: u32) -> Self {
+    /// `run` sets this run's keys and content apart from those of any other. `namespace` must be a legal one.
+    pub fn new(scenario: &Scenario, run: u32, namespace: &str) -> Self {
         let mut plan = Self {
-            group: format!("confstorm-{run:08x}"),
+            group: format!("{GROUP_PREFIX}{run:08x}"),
             keys: Vec::new(),
             sets: BTreeMap::new(),
             members: Vec::new(),
             subscriptions: Vec::new(),
+            rollouts: Vec::new(),
         };
         for (number, (name, set)) in scenario.configs.iter().enumerate() {
             let template =
                 Arc::new(Template::new(run, set.size.0 as usize, &mut rng(scenario.seed, "configs", name)));
             plan.sets.insert(name.clone(), plan.key_count()..plan.key_count() + set.count);
             for index in 0..set.count {
-                let key = ConfigKey::new(&format!("set{number}-{index}.properties"), &plan.group, "");
+                let key = ConfigKey::new(&footprint::data_id(number, index), &plan.group, namespace);
                 plan.keys.push((key.expect("the names are made of legal characters"), template.clone()));
             }
         }
         for (name, fleet) in &scenario.clients {
             plan.add_fleet(fleet, &mut rng(scenario.seed, "clients", name));
         }
+        for (name, rollout) in &scenario.rollouts {
+            plan.rollouts.push(Rollout::new(scenario, name, rollout, plan.set(&rollout.configs)));
+        }
         plan
     }
 
     fn add_fleet(&mut self, fleet: &Fleet, rng: &mut ChaCha8Rng) {
-        let mut profile = match fleet.sdk {
-            Sdk::Java => Profile::java(),
-        };
+        let mut profile = fleet.sdk.profile();
         profile.health_period = fleet.health_check.map_or(profile.health_period, |period| period.0);
         profile.resync = fleet.resync.map_or(profile.resync, |period| period.0);
         let profile = Arc::new(profile);
-        let rate = fleet
-            .connect_rate
-            .unwrap_or(CONNECTS_PER_SECOND.max(f64::from(fleet.count) / LONGEST_CONNECT_SECONDS));
+        let rate = fleet.connects_per_second();
         let set = self.set(&fleet.configs);
         for index in 0..fleet.count {
             let first = self.subscriptions.len() as u32;
@@ -90,6 +91,7 @@ impl Plan {
             self.subscriptions.extend(picks.iter().map(|pick| set.start + pick as u32));
             self.members.push(Member {
                 profile: profile.clone(),
+                origin: fleet.origin(index),
                 drop_acks: fleet.drop_acks,
                 starts_after: Duration::from_secs_f64(f64::from(index) / rate),
                 subscriptions: first..first + fleet.listens,
@@ -114,13 +116,25 @@ impl Plan {
         self.keys[key as usize].0.clone().into()
     }
 
-    /// The keys of a client's slots.
-    pub fn watched_by(&self, member: &Member) -> Vec<WireKey> {
-        member.subscriptions.clone().map(|index| self.wire_key(self.subscriptions[index as usize])).collect()
+    /// The keys of a client's slots. It holds none of them yet.
+    pub fn watched_by(&self, member: &Member) -> Vec<ListenEntry> {
+        let entry = |index: u32| ListenEntry {
+            key: self.wire_key(self.subscriptions[index as usize]),
+            held: HeldMd5::Nothing,
+        };
+        member.subscriptions.clone().map(entry).collect()
+    }
+
+    pub fn data_id(&self, key: u32) -> &str {
+        self.keys[key as usize].0.names().0
+    }
+
+    pub fn text(&self, key: u32, sequence: u32) -> String {
+        self.keys[key as usize].1.text(key, sequence)
     }
 
     pub fn publish(&self, key: u32, sequence: u32) -> Request {
-        let text = self.keys[key as usize].1.text(key, sequence);
+        let text = self.text(key, sequence);
         let details = Details { content_type: Some("properties".into()), ..Details::default() };
         let publication = Publication::new(self.wire_key(key), &text, None, details);
         Request::Publish(Box::new(publication.expect("the scenario's check bounds the size")))
@@ -130,11 +144,7 @@ impl Plan {
         Request::Query { key: self.wire_key(key), tag: None, notified: false }
     }
 
-    pub fn remove(&self, key: u32) -> Request {
-        Request::Remove { key: self.wire_key(key), tag: None }
-    }
-
-    pub fn identify(&self, key: u32, document: Option<&Document>) -> Seen {
-        self.keys[key as usize].1.identify(key, document.map(|document| document.content.text()))
+    pub fn identify(&self, key: u32, text: Option<&str>) -> Seen {
+        self.keys[key as usize].1.identify(key, text)
     }
 }

@@ -92,10 +92,6 @@ impl Schedule {
         schedule
     }
 
-    pub fn length(&self) -> Duration {
-        self.length
-    }
-
     pub fn end(&self) -> Duration {
         self.start + self.length
     }

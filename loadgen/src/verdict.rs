@@ -27,6 +27,7 @@ pub fn judge(result: &mut RunResult) {
         findings: Vec::new(),
     };
     judge.checks();
+    judge.rollouts();
     judge.load();
     let thresholds = result.scenario.thresholds.parse().unwrap_or_default();
     let outcomes: Vec<_> = thresholds.iter().map(|threshold| judge.threshold(threshold)).collect();
@@ -79,6 +80,7 @@ impl Judge<'_> {
         let faults = [
             (checks.lost_writes, "key", false, "lost an acknowledged write"),
             (checks.invented, "fetch", false, "returned content that was never published, or was refused"),
+            (checks.misdirected, "fetch", false, "returned a version that was meant for other clients"),
             (checks.stale_nodes, "node", false, "did not serve every newest value after the drain"),
             (
                 stale_subscriptions,
@@ -89,6 +91,22 @@ impl Judge<'_> {
         ];
         for (count, noun, explained, what) in faults.into_iter().filter(|fault| fault.0 > 0) {
             self.find(explained, format!("{} {what}", counted(count, noun)));
+        }
+    }
+
+    fn rollouts(&mut self) {
+        for (name, steps) in &self.result.rollouts {
+            for (step, number) in steps.iter().zip(1..) {
+                let place = format!("step {number} ({}) of rollout {name}", step.action.word());
+                if let Some(error) = &step.error {
+                    self.find(false, format!("{place} failed: {error}"));
+                } else if step.stale > 0 {
+                    self.find(
+                        self.starved,
+                        format!("{place} left {} on another version", counted(step.stale, "subscription")),
+                    );
+                }
+            }
         }
     }
 
@@ -158,8 +176,8 @@ impl Judge<'_> {
             return threshold.holds(value - worst);
         }
         match path {
-            "checks.lost_writes" | "checks.invented" | "checks.stale_nodes" | "publish.failed"
-            | "read.failed" => false,
+            "checks.lost_writes" | "checks.invented" | "checks.misdirected" | "checks.stale_nodes"
+            | "publish.failed" | "read.failed" => false,
             "checks.stale_at_end" | "push.undelivered" => self.starved_in_drain,
             _ => self.starved,
         }

@@ -35,7 +35,7 @@ impl Run {
             "configs.k = {{}}\nclients.c = {{ count = {clients}, configs = 'k' }}\n[thresholds]\n{thresholds}"
         );
         let scenario = Scenario::load(&Source::new("", text)).unwrap();
-        let mut ledger = Ledger::new(&Plan::new(&scenario, 0));
+        let mut ledger = Ledger::new(&Plan::new(&scenario, 0, ""));
         ledger.measure(ms(0)..ms(10_000));
         let mut run = Self { scenario, ledger, sent: 0, late: ms(0), late_share: 0.0, notified_at: None };
         for client in 0..clients {
@@ -238,7 +238,14 @@ fn lost_and_invented_writes_fail_even_when_the_generator_is_starved() {
     let result = run.close(0);
     assert_eq!(
         result.checks,
-        Some(Checks { lost_writes: 1, invented: 2, stale_at_end: 4, stale_nodes: 1, rollbacks: 1 })
+        Some(Checks {
+            lost_writes: 1,
+            invented: 2,
+            misdirected: 0,
+            stale_at_end: 4,
+            stale_nodes: 1,
+            rollbacks: 1
+        })
     );
     assert_eq!(result.verdict, Verdict::Fail);
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use confstorm_document::Source;
+use confstorm_loadgen::forecast::Forecast;
 use confstorm_loadgen::live::{Limits, Servers, preflight};
 use confstorm_loadgen::plan::Plan;
 use confstorm_loadgen::scenario::{BUILT_IN, Scenario};
@@ -37,7 +38,7 @@ fn load(text: &str, overrides: &[&str]) -> Result<Scenario, String> {
 
 fn arrivals(overrides: &[&str]) -> Vec<Arrival> {
     let scenario = load(FILE, overrides).unwrap();
-    Schedule::measured(&scenario, &Plan::new(&scenario, 0), Duration::ZERO).collect()
+    Schedule::measured(&scenario, &Plan::new(&scenario, 0, ""), Duration::ZERO).collect()
 }
 
 fn per_second(arrivals: &[Arrival]) -> Vec<usize> {
@@ -67,7 +68,9 @@ fn an_error_has_the_file_the_line_the_field_and_the_fix() {
         ("\"10s\"", "10", "mine.toml:1: duration", "like \"20s\""),
         ("\"10s\"", "10s", "mine.toml:1: ", "double quotes"),
         ("\"1KiB\"", "\"1GiB\"", "mine.toml:5: configs.hot.size", "from 28B to 10MB"),
-        ("\"java\"", "\"cobol\"", "mine.toml:11: clients.apps.sdk", "\"java\""),
+        ("\"java\"", "\"cobol\"", "mine.toml:11: clients.apps.sdk", "java, java1"),
+        ("sdk = \"java\"", "ips = \"10.1.0.0/33\"", "mine.toml:11: clients.apps.ips", "10.1.0.0/24"),
+        ("sdk = \"java\"", "drop_acks = 0.1\nsdk = \"Node\"", "mine.toml:11: clients.apps.drop_acks", "gRPC"),
         ("\"hot\"\nrate", "\"hott\"\nrate", "mine.toml:14: publishers.storm.configs", "did you mean \"hot\""),
         ("rate = 5", "rate = nan", "mine.toml:15: publishers.storm.rate", "from 0 to"),
         ("rate = 5", "rate = 0", "mine.toml:15: publishers.storm.rate", "above 0"),
@@ -130,9 +133,14 @@ fn a_fleet_over_the_descriptor_or_port_limit_is_refused() {
     let scenario = load(FILE, &["clients.apps.count=30000"]).unwrap();
     let check = |targets: usize, descriptors, ports| {
         let servers = Servers::Targets {
-            addresses: vec!["127.0.0.1:1".parse().unwrap(); targets],
+            target: confstorm_loadgen::live::Target {
+                addresses: vec!["127.0.0.1:1".parse().unwrap(); targets],
+                namespace: String::new(),
+                login: None,
+                ca_cert: None,
+                balanced_nodes: None,
+            },
             pids: Vec::new(),
-            login: None,
         };
         preflight(&scenario, &servers, Limits { descriptors, ports: Some(ports) })
     };
@@ -178,9 +186,42 @@ fn skewed_keys_follow_zipf_and_the_seed() {
 
 #[test]
 fn a_fleets_keys_are_distinct_and_depend_on_no_other_fleet() {
-    let plan = |overrides: &[&str]| Plan::new(&load(FILE, overrides).unwrap(), 0).subscriptions;
+    let plan = |overrides: &[&str]| Plan::new(&load(FILE, overrides).unwrap(), 0, "").subscriptions;
     let alone = plan(&[]);
     assert!(alone.chunks(3).all(|keys| keys.iter().collect::<BTreeSet<_>>().len() == 3));
     assert_eq!(plan(&["clients.a={count=1,configs='hot'}"])[1..], alone);
     assert_ne!(plan(&["seed=2"]), alone);
+}
+
+#[test]
+fn a_rollout_that_could_not_be_checked_is_refused() {
+    let fault = |set: &str, steps: &str| {
+        let rollout = format!("rollouts.r={{configs='{set}',steps=[{steps}]}}");
+        load(FILE, &["configs.app={}", "configs.unheard={}", "clients.few={count=1,configs='app'}", &rollout])
+            .unwrap_err()
+    };
+    for (error, cause) in [
+        (fault("hot", "{do='delete'}"), "a set of its own"),
+        (fault("unheard", "{do='delete'}"), "no client listens"),
+        (fault("app", "{do='promote'}"), "no beta to promote"),
+        (fault("app", "{do='beta',clients='few'}"), "ips ="),
+        (fault("app", "{do='tag'}"), "tag needs `tag`"),
+        (fault("app", "{do='Stop_Beta',at='11s'}"), "out of range"),
+    ] {
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn the_forecast_counts_the_calls_of_the_schedule(rate in 1..500u32, ramp_to in 0..500u32, burst in 1..9u32, every in 100..4000u32) {
+        let load_fields = format!("configs='hot',rate={},ramp_to={},burst={{size={burst},every='{every}ms'}}", f64::from(rate) / 10.0, f64::from(ramp_to) / 10.0);
+        let scenario = load(FILE, &[&format!("publishers.storm={{{load_fields}}}")]).unwrap();
+        let plan = Plan::new(&scenario, 0, "");
+        let scheduled = Schedule::warmup(&scenario, &plan, Duration::ZERO).chain(Schedule::measured(&scenario, &plan, Duration::ZERO)).count();
+        // A ramp to 0 may put one more call on its very last instant.
+        proptest::prop_assert!(Forecast::of(&scenario).publish.planned.abs_diff(scheduled as u64) <= u64::from(ramp_to == 0));
+    }
 }

@@ -191,6 +191,24 @@ impl Publication {
         Ok(Self { key, variant, content: Content::new(text), cas, details })
     }
 
+    /// The optional fields, by the names that gRPC and HTTP share. The type and the data key are always sent.
+    pub fn additions(&self) -> [(&'static str, Option<&str>); 11] {
+        let details = &self.details;
+        [
+            ("type", details.content_type.as_deref().or(Some("text"))),
+            ("encryptedDataKey", details.data_key.as_deref().or(Some(""))),
+            ("appName", details.app_name.as_deref()),
+            ("src_user", details.user.as_deref()),
+            ("config_tags", details.labels.as_deref()),
+            ("desc", details.description.as_deref()),
+            ("use", details.usage.as_deref()),
+            ("effect", details.effect.as_deref()),
+            ("schema", details.schema.as_deref()),
+            ("betaIps", details.beta_ips.as_deref()),
+            ("tag", self.variant.tag()),
+        ]
+    }
+
     /// Aims it at a tag. As in Nacos, a beta stays a beta.
     pub fn tagged(mut self, tag: Option<Tag>) -> Self {
         if self.variant != Variant::Beta {

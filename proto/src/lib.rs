@@ -4,6 +4,7 @@
 //! no IO and reads no clock.
 
 mod content;
+mod content_type;
 mod frame;
 mod json;
 mod key;
@@ -14,14 +15,15 @@ mod stream;
 mod variant;
 
 pub use content::{Content, Details, Document, HeldMd5, Md5, Publication};
+pub use content_type::{guess_type, known_type};
 pub use frame::{FrameError, FrameReader, MAX_MESSAGE_BYTES, whole_message};
 pub use generated::{Body, Header, Metadata, Payload};
 pub use json::Malformed;
 pub use key::{ConfigKey, InvalidParam, Spelling, WireKey};
-pub use request::{BadRequest, Envelope, ListenEntry, Request, RequestKind};
+pub use request::{BadRequest, Envelope, ListenEntry, Origin, Request, RequestKind};
 pub use response::{ErrorCode, Refusal, Response};
 pub use stats::{STATS_PATH, ServerStats, StageCounters, Stages};
-pub use stream::{AckKind, ClientMessage, RequestId, ServerMessage, Setup};
+pub use stream::{AckKind, ClientMessage, ClientMetrics, RequestId, ServerMessage, Setup};
 pub use variant::{TAG_HEADER, Tag, Variant};
 
 mod generated {

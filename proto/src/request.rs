@@ -1,11 +1,14 @@
 //! The unary calls that a client makes.
 
+use std::net::IpAddr;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::json::{Empty, Keyed, Requested, Text, as_str, text, unless_blank};
 use crate::{
-    Details, ErrorCode, Header, HeldMd5, InvalidParam, Malformed, Md5, Payload, Publication, Tag, WireKey,
+    Details, ErrorCode, Header, HeldMd5, InvalidParam, Malformed, Md5, Payload, Publication, TAG_HEADER, Tag,
+    WireKey,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -34,7 +37,7 @@ pub struct ListenEntry {
     pub held: HeldMd5,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RequestKind {
     ServerCheck,
     HealthCheck,
@@ -59,7 +62,7 @@ impl RequestKind {
         [Self::Listen, Self::Query, Self::HealthCheck, Self::Publish, Self::Remove, Self::ServerCheck];
 
     /// The type names of the request and of its response.
-    pub(crate) fn type_names(self) -> (&'static str, &'static str) {
+    pub fn type_names(self) -> (&'static str, &'static str) {
         match self {
             Self::ServerCheck => ("ServerCheckRequest", "ServerCheckResponse"),
             Self::HealthCheck => ("HealthCheckRequest", "HealthCheckResponse"),
@@ -108,7 +111,7 @@ impl Request {
     }
 
     /// The request as the Java SDK writes it.
-    pub fn encode(&self, envelope: &Envelope) -> Payload {
+    pub fn encode(&self, envelope: &Envelope, origin: &Origin) -> Payload {
         let name = self.kind().type_names().0;
         let mut payload = match self {
             Self::ServerCheck | Self::HealthCheck => {
@@ -128,7 +131,7 @@ impl Request {
             }
         };
         let metadata = payload.metadata.get_or_insert_default();
-        metadata.client_ip = envelope.client_ip.clone();
+        metadata.client_ip = origin.ip.clone();
         if !matches!(self, Self::ServerCheck | Self::HealthCheck) {
             let notify = match self {
                 Self::Query { notified, .. } => {
@@ -136,24 +139,53 @@ impl Request {
                 }
                 _ => None,
             };
+            // A tagged client that sent only its label would be told of the tag's changes, and never served them.
+            let reads = matches!(self, Self::Query { .. } | Self::Listen(_));
+            let tag = origin.tag().filter(|_| reads).map(|tag| header(TAG_HEADER, tag.as_str().to_owned()));
             metadata.headers =
-                envelope.headers.iter().chain(&envelope.token).cloned().chain(notify).collect();
+                envelope.headers.iter().chain(&envelope.token).cloned().chain(notify).chain(tag).collect();
         }
         payload
     }
 }
 
-/// What a client adds to its requests.
+/// What a client says of itself. A server picks the beta by its address, and a tag's version by its tag.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Origin {
+    ip: Bytes,
+    tag: Option<Tag>,
+}
+
+impl Origin {
+    pub fn new(ip: IpAddr, tag: Option<Tag>) -> Self {
+        Self { ip: ip.to_string().into(), tag }
+    }
+
+    pub fn ip(&self) -> &str {
+        str::from_utf8(&self.ip).unwrap_or_default()
+    }
+
+    pub fn tag(&self) -> Option<&Tag> {
+        self.tag.as_ref()
+    }
+}
+
+impl Default for Origin {
+    fn default() -> Self {
+        Self { ip: Bytes::from_static(b"127.0.0.1"), tag: None }
+    }
+}
+
+/// What all of an application's clients add to their requests.
 #[derive(Clone)]
 pub struct Envelope {
-    client_ip: Bytes,
     headers: [Header; 5],
     token: Option<Header>,
 }
 
 impl Envelope {
     /// The Java SDK's headers. No server needs them, but every server has to read them.
-    pub fn java(client_ip: &str, app_name: &str, epoch_ms: u128) -> Self {
+    pub fn java(app_name: &str, epoch_ms: u128) -> Self {
         let stamp = epoch_ms.to_string();
         let headers = [
             header("Client-AppName", app_name.to_owned()),
@@ -162,11 +194,15 @@ impl Envelope {
             header("exConfigInfo", "true"),
             header("charset", "UTF-8"),
         ];
-        Self { client_ip: client_ip.to_owned().into(), headers, token: None }
+        Self { headers, token: None }
     }
 
     pub fn set_token(&mut self, token: &str) {
         self.token = Some(header("accessToken", token.to_owned()));
+    }
+
+    pub fn token(&self) -> Option<&str> {
+        str::from_utf8(&self.token.as_ref()?.value).ok()
     }
 }
 
@@ -223,21 +259,8 @@ struct PublishBody<'a> {
 impl<'a> PublishBody<'a> {
     fn of(publication: &'a Publication) -> Self {
         let Keyed { data_id, group, tenant, .. } = Keyed::of(&publication.key);
-        let details = &publication.details;
-        let additions = [
-            ("type", details.content_type.as_deref().or(Some("text"))),
-            ("encryptedDataKey", details.data_key.as_deref().or(Some(""))),
-            ("appName", details.app_name.as_deref()),
-            ("src_user", details.user.as_deref()),
-            ("config_tags", details.labels.as_deref()),
-            ("desc", details.description.as_deref()),
-            ("use", details.usage.as_deref()),
-            ("effect", details.effect.as_deref()),
-            ("schema", details.schema.as_deref()),
-            ("betaIps", details.beta_ips.as_deref()),
-            ("tag", publication.variant.tag()),
-        ];
-        let addition_map = additions.into_iter().filter_map(|(name, value)| Some((name, text(value?))));
+        let addition_map =
+            publication.additions().into_iter().filter_map(|(name, value)| Some((name, text(value?))));
         Self {
             data_id,
             group,

@@ -70,6 +70,15 @@ impl Response {
         Self::Refused(Refusal { of, code, message: message.into() })
     }
 
+    /// The `errorCode`, unless it is a success.
+    pub fn error_code(&self) -> Option<ErrorCode> {
+        match self {
+            Self::Refused(refusal) => Some(refusal.code),
+            Self::NotFound | Self::NoSuchVersion { .. } => Some(ErrorCode::NOT_FOUND),
+            _ => None,
+        }
+    }
+
     /// The response as a gRPC message. The frequent ones are encoded only once.
     pub fn to_frame(&self) -> Bytes {
         static HEALTHY: LazyLock<Bytes> = LazyLock::new(|| Response::Healthy.encode().to_frame());

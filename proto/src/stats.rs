@@ -19,6 +19,9 @@ pub struct ServerStats {
     pub connections: u64,
     /// Connections that the server closed for silence or for unanswered pushes.
     pub evictions: u64,
+    /// Connections and long polls that were over the limit.
+    #[serde(default)]
+    pub refused_connections: u64,
     pub stages: Stages,
 }
 

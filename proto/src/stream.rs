@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::json::{Keyed, Requested, Text, as_str, text};
-use crate::{Malformed, Payload, TAG_HEADER, Tag, WireKey};
+use crate::{Malformed, Payload, Spelling, TAG_HEADER, Tag, WireKey};
 
 /// Ties an answer to the server's request.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -47,9 +47,15 @@ pub enum ServerMessage {
     Probe {
         id: RequestId,
     },
-    /// Reconnect elsewhere.
+    /// Reconnect: to this host and main port if the client knows them, or else to any server.
     Reset {
         id: RequestId,
+        redirect: Option<(Box<str>, u16)>,
+    },
+    /// Report on yourself, and on what you hold of this key.
+    Inquiry {
+        id: RequestId,
+        key: Option<WireKey>,
     },
 }
 
@@ -58,13 +64,18 @@ const SETUP_ACK: &str = "SetupAckRequest";
 const NOTIFY: &str = "ConfigChangeNotifyRequest";
 const PROBE: &str = "ClientDetectionRequest";
 const RESET: &str = "ConnectResetRequest";
+const INQUIRY: &str = "ClientConfigMetricRequest";
+const METRICS: &str = "ClientConfigMetricResponse";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ResetBody {
+    server_ip: Option<Box<str>>,
+    server_port: Option<String>,
+}
 
 impl ServerMessage {
     pub fn encode(&self) -> Payload {
-        let bare = |name, id: &RequestId| {
-            let fields = Keyed { request_id: text(id.to_string()), ..Keyed::default() };
-            Payload::encode_json(name, &Requested::internal(fields))
-        };
         match self {
             // Python does not connect without an `abilityTable`.
             Self::SetupAck => {
@@ -75,8 +86,26 @@ impl ServerMessage {
                 fields.tenant.take_if(|tenant| tenant.0.is_empty());
                 Payload::encode_json(NOTIFY, &Requested::config(fields))
             }
-            Self::Probe { id } => bare(PROBE, id),
-            Self::Reset { id } => bare(RESET, id),
+            Self::Probe { id } => {
+                Payload::encode_json(PROBE, &Requested::internal(json!({ "requestId": id.to_string() })))
+            }
+            Self::Reset { id, redirect } => {
+                let mut fields = json!({ "requestId": id.to_string() });
+                if let Some((host, port)) = redirect {
+                    (fields["serverIp"], fields["serverPort"]) = (json!(host), json!(port.to_string()));
+                }
+                Payload::encode_json(RESET, &Requested::internal(fields))
+            }
+            Self::Inquiry { id, key } => {
+                let asked = |key: &WireKey| {
+                    let public = if key.spelling == Spelling::Public { "+public" } else { "" };
+                    ["cacheData", "snapshotData"]
+                        .map(|kind| json!({ "type": kind, "key": format!("{}{public}", key.key) }))
+                };
+                let keys: Vec<_> = key.iter().flat_map(asked).collect();
+                let fields = json!({ "requestId": id.to_string(), "metricsKeys": keys });
+                Payload::encode_json(INQUIRY, &Requested::config(fields))
+            }
         }
     }
 
@@ -87,7 +116,13 @@ impl ServerMessage {
             NOTIFY => Ok(Self::Notify { id, key: fields.key()? }),
             SETUP_ACK => Ok(Self::SetupAck),
             PROBE => Ok(Self::Probe { id }),
-            RESET => Ok(Self::Reset { id }),
+            RESET => {
+                let ResetBody { server_ip, server_port } = payload.parse()?;
+                let port = server_port.and_then(|port| port.parse().ok());
+                Ok(Self::Reset { id, redirect: server_ip.zip(port) })
+            }
+            // Our client reports only on itself.
+            INQUIRY => Ok(Self::Inquiry { id, key: None }),
             other => Err(Malformed(format!("unknown stream message {other:?}"))),
         }
     }
@@ -97,7 +132,27 @@ impl ServerMessage {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ClientMessage {
     Setup(Setup),
-    Ack { kind: AckKind, id: RequestId, ok: bool },
+    Ack {
+        kind: AckKind,
+        id: RequestId,
+        ok: bool,
+    },
+    /// The answer to an inquiry.
+    Metrics {
+        id: RequestId,
+        metrics: ClientMetrics,
+    },
+}
+
+/// By an id of the client's choosing: a string that holds JSON.
+pub type ClientMetrics = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct MetricsBody<'a> {
+    #[serde(borrow)]
+    request_id: Option<Text<'a>>,
+    metrics: Option<ClientMetrics>,
 }
 
 /// A client's introduction.
@@ -105,6 +160,8 @@ pub enum ClientMessage {
 pub struct Setup {
     /// The client's own idea of its address.
     pub client_ip: Box<str>,
+    /// The SDK's name and version.
+    pub version: Box<str>,
     /// Only a client that sends an `abilityTable` expects an acknowledgement.
     pub wants_ack: bool,
     /// The tag whose changes it wants to hear of.
@@ -115,6 +172,8 @@ pub struct Setup {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum AckKind {
     Notify,
+    /// What Go and Python answer a config push with.
+    NotifySubscriber,
     Probe,
     Reset,
 }
@@ -123,6 +182,7 @@ impl AckKind {
     fn type_name(self) -> &'static str {
         match self {
             Self::Notify => "ConfigChangeNotifyResponse",
+            Self::NotifySubscriber => "NotifySubscriberResponse",
             Self::Probe => "ClientDetectionResponse",
             Self::Reset => "ConnectResetResponse",
         }
@@ -145,19 +205,20 @@ struct AckBody<'a> {
 #[serde(rename_all = "camelCase")]
 struct SetupBody {
     ability_table: Option<IgnoredAny>,
+    client_version: Option<String>,
     #[serde(default)]
     labels: serde_json::Value,
 }
 
-/// Longer than any IP address, so a session never holds a large string of the client's choosing.
-const MAX_IP_CHARS: usize = 64;
+/// Longer than any IP address or version, so a session never holds a large string of the client's choosing.
+const MAX_NAME_CHARS: usize = 64;
 
 impl ClientMessage {
     pub fn encode(&self) -> Payload {
         match self {
             Self::Setup(setup) => {
                 let mut fields = json!({
-                    "clientVersion": "Nacos-Java-Client:v2.4.3",
+                    "clientVersion": setup.version,
                     "tenant": "",
                     "labels": {
                         "source": "sdk", "module": "config", "AppName": "confstorm", "taskId": "0", "tls.enable": "false",
@@ -179,18 +240,28 @@ impl ClientMessage {
                     AckBody { result_code, error_code: 0, request_id: text(id.to_string()), success: *ok };
                 Payload::encode_json(kind.type_name(), &body)
             }
+            Self::Metrics { id, metrics } => Payload::encode_json(
+                METRICS,
+                &json!({ "resultCode": 200, "errorCode": 0, "requestId": id.to_string(), "metrics": metrics }),
+            ),
         }
     }
 
     pub fn decode(payload: &Payload) -> Result<Self, Malformed> {
         match payload.type_name() {
             SETUP => {
-                let SetupBody { ability_table, labels } = payload.parse()?;
+                let SetupBody { ability_table, client_version, labels } = payload.parse()?;
                 let ip = payload.metadata.as_ref().map_or(&[][..], |metadata| &metadata.client_ip);
-                let client_ip = String::from_utf8_lossy(ip).chars().take(MAX_IP_CHARS).collect();
+                let [client_ip, version] =
+                    [&*String::from_utf8_lossy(ip), &client_version.unwrap_or_default()]
+                        .map(|name| name.chars().take(MAX_NAME_CHARS).collect());
                 // No version can have an illegal tag, so such a label asks for nothing.
                 let tag = Tag::parse(labels[TAG_HEADER].as_str()).unwrap_or(None);
-                Ok(Self::Setup(Setup { client_ip, wants_ack: ability_table.is_some(), tag }))
+                Ok(Self::Setup(Setup { client_ip, version, wants_ack: ability_table.is_some(), tag }))
+            }
+            METRICS => {
+                let MetricsBody { request_id, metrics } = payload.parse()?;
+                Ok(Self::Metrics { id: RequestId::parse(&request_id), metrics: metrics.unwrap_or_default() })
             }
             name if name.ends_with("Response") => {
                 let body: AckBody = payload.parse()?;

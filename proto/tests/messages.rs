@@ -137,7 +137,7 @@ proptest! {
         let publication = Publication::new(key(Spelling::Public), &text, Some(HeldMd5::Digest(Md5::of(&text))), details).unwrap();
         let document = Arc::new(Document::new(publication.content.clone(), Some("yaml".into()), None, 5));
         let request = Request::Publish(Box::new(publication));
-        let frame = request.encode(&Envelope::java("192.0.2.1", "app", 0)).to_frame();
+        let frame = request.encode(&Envelope::java("app", 0), &Origin::default()).to_frame();
         prop_assert_eq!(Request::decode(&off_the_wire(&frame)), Ok(request));
         let reply = Response::Config(document);
         prop_assert_eq!(Response::decode(&off_the_wire(&reply.to_frame())), Ok(reply));
@@ -151,7 +151,7 @@ proptest! {
         let payload = payload(name, json);
         prop_assert!(Response::decode(&payload).is_err() && ServerMessage::decode(&payload).is_err());
         if let Ok(request) = Request::decode(&payload) {
-            prop_assert_eq!(Request::decode(&request.encode(&Envelope::java("", "", 0))), Ok(request));
+            prop_assert_eq!(Request::decode(&request.encode(&Envelope::java("", 0), &Origin::default())), Ok(request));
         }
     }
 

@@ -7,7 +7,7 @@ use std::io::{Cursor, Read, Write};
 use std::sync::Arc;
 
 use confstorm_core::Version;
-use confstorm_proto::{ConfigKey, Details, MAX_MESSAGE_BYTES, Publication};
+use confstorm_proto::{ConfigKey, Details, MAX_MESSAGE_BYTES, Publication, guess_type};
 use serde::{Deserialize, Serialize};
 use zip::write::SimpleFileOptions;
 use zip::{ZipArchive, ZipWriter};
@@ -132,7 +132,7 @@ pub fn unpack(bytes: &[u8], namespace: &str) -> Result<Unpacked, ArchiveError> {
                 let details = match &mut v2_index {
                     Some(index) => index.remove(&name)?,
                     None => details(
-                        type_by_extension(data_id),
+                        guess_type(data_id),
                         apps.get(v1_property(group, data_id).as_str()).copied(),
                         None,
                     ),
@@ -195,21 +195,4 @@ fn v1_property(group: &str, data_id: &str) -> String {
         Some((stem, extension)) => format!("{group}.{stem}~{extension}.app"),
         None => format!("{group}.{data_id}.app"),
     }
-}
-
-fn type_by_extension(data_id: &str) -> &'static str {
-    match data_id.rsplit_once('.').map(|(_, extension)| extension.to_lowercase()).as_deref() {
-        Some("yml") => "yaml",
-        Some("htm") => "html",
-        extension => known_type(extension),
-    }
-}
-
-/// Nacos's HTTP API knows these types, and calls anything else text.
-pub fn known_type(name: Option<&str>) -> &'static str {
-    let known = ["properties", "xml", "json", "html", "yaml", "toml", "unset"];
-    known
-        .into_iter()
-        .find(|known| name.is_some_and(|name| name.eq_ignore_ascii_case(known)))
-        .unwrap_or("text")
 }

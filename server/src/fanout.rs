@@ -38,7 +38,7 @@ async fn carry_out(state: &State, fanout: Fanout) {
         if turn > 0 {
             tokio::task::yield_now().await;
         }
-        state.sessions.tell_changed(state.clock.now(), &fanout.key, &fanout.audience, sessions);
+        state.sessions.tell_changed(state.clock.now(), &fanout, sessions);
     }
     state.writes.node().fanout_done(state.clock.now(), fanout.ticket);
 }

@@ -1,11 +1,13 @@
 //! The config server: sockets, threads and storage around `confstorm-core`.
 
+mod accept;
 mod archive;
 mod auth;
 mod fanout;
 mod grpc;
 mod http;
 mod listeners;
+mod metrics;
 mod sessions;
 mod settings;
 mod state;
@@ -14,6 +16,7 @@ mod writer;
 
 use std::sync::Arc;
 
+use confstorm_wire::{Acceptor, TlsError};
 use tokio::task::JoinSet;
 
 pub use listeners::Listeners;
@@ -33,6 +36,8 @@ pub enum ServerError {
     LongPassword,
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
     #[error("a part of the server stopped: {0}")]
     Crashed(#[from] tokio::task::JoinError),
 }
@@ -46,13 +51,14 @@ impl Server {
     /// Opens the data directory, or makes it, and reads every config. `admin_password` creates the first
     /// admin, and is ignored once there is one.
     pub fn open(settings: &Settings, admin_password: Option<&str>) -> Result<Self, ServerError> {
+        let tls = settings.tls.files().map(|(chain, key)| Acceptor::load(chain, key)).transpose()?;
         let mut store = SqliteStore::open(&settings.data_dir, settings.history)?;
         if let Some(password) = admin_password {
             store.create_admin(&auth::hash_password(password).ok_or(ServerError::LongPassword)?)?;
         }
         let auth = Auth::load(&store, settings.auth_enabled(), settings.auth.token_ttl.0)?;
         let (head, stored) = store.load()?;
-        Ok(Self { state: Arc::new(State::new(settings, auth, store, head, stored)) })
+        Ok(Self { state: Arc::new(State::new(settings, auth, tls, store, head, stored)) })
     }
 
     /// Whether auth is on and nobody can log in yet.
@@ -68,8 +74,8 @@ impl Server {
     ) -> Result<(), ServerError> {
         let state = self.state;
         let mut doors = JoinSet::new();
-        doors.spawn(grpc::serve(listeners.grpc, state.clone()));
-        doors.spawn(http::serve(listeners.http, state.clone()));
+        doors.spawn(accept::run(listeners.grpc, state.clone(), grpc::serve));
+        doors.spawn(accept::run(listeners.http, state.clone(), http::server(state.clone())));
         let mut fanout = tokio::spawn(fanout::run(state.clone()));
         let writer_state = state.clone();
         let mut writer = tokio::task::spawn_blocking(move || writer::run(&writer_state));

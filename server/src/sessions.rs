@@ -4,14 +4,15 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::Waker;
 use std::time::Duration;
 
-use confstorm_core::{Audience, Session, SessionId, SessionRules};
-use confstorm_proto::{ConfigKey, StageCounters};
+use confstorm_core::{Fanout, Session, SessionId, SessionRules};
+use confstorm_proto::{ClientMetrics, RequestId, ServerMessage, StageCounters, WireKey};
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
+use tokio::sync::oneshot;
 
 use crate::state::{State, epoch_ms};
 
@@ -31,15 +32,32 @@ struct Registry {
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Totals {
-    pub connections: u64,
+    pub streams: u64,
+    /// The streams that listen to something.
+    pub listening_streams: u64,
+    pub polls: u64,
     pub evictions: u64,
+    pub refused: u64,
     pub push: StageCounters,
 }
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Transport {
+    Grpc,
+    LongPoll,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the server has reached session.max_connections")]
+pub struct OverLimit;
 
 /// A session, with what its handlers need.
 pub struct Link {
     pub state: Arc<State>,
     pub session: Mutex<Session>,
+    pub transport: Transport,
+    /// Who waits for an answer from this client.
+    inquiries: Mutex<Vec<(RequestId, oneshot::Sender<ClientMetrics>)>>,
     task: Waker,
     stopping: AtomicBool,
     /// Set by the connection once it is stopping and has answered its calls.
@@ -50,6 +68,40 @@ impl Link {
     pub fn is_stopping(&self) -> bool {
         self.stopping.load(Ordering::Relaxed)
     }
+
+    /// Asks the client to connect again. False if it has no stream to ask on.
+    pub fn reset(&self, redirect: Option<(Box<str>, u16)>) -> bool {
+        self.send(ServerMessage::Reset { id: operators_request_id(), redirect })
+    }
+
+    /// Asks the client for its metrics. The receiver fails if it cannot be asked.
+    pub fn inquire(&self, key: Option<WireKey>) -> oneshot::Receiver<ClientMetrics> {
+        let (id, (answer, answered)) = (operators_request_id(), oneshot::channel());
+        let mut inquiries = self.inquiries.lock();
+        inquiries.retain(|(_, answer)| !answer.is_closed());
+        if self.send(ServerMessage::Inquiry { id: id.clone(), key }) {
+            inquiries.push((id, answer));
+        }
+        answered
+    }
+
+    pub fn answer_inquiry(&self, id: &RequestId, metrics: ClientMetrics) {
+        if let Some((_, answer)) = self.inquiries.lock().extract_if(.., |(asked, _)| asked == id).next() {
+            let _ = answer.send(metrics);
+        }
+    }
+
+    fn send(&self, message: ServerMessage) -> bool {
+        let queued = self.session.lock().send(message);
+        self.task.wake_by_ref();
+        queued
+    }
+}
+
+/// Far above the ids of pushes, which each session counts from 1.
+fn operators_request_id() -> RequestId {
+    static NEXT: AtomicU64 = AtomicU64::new(1 << 52);
+    RequestId::Number(NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
 /// Keeps a session in the registry until it is dropped.
@@ -60,17 +112,34 @@ pub struct Registration {
 
 impl Registration {
     /// `task` is woken whenever another task gives the session work.
-    pub fn open(state: &Arc<State>, peer: SocketAddr, task: Waker) -> Self {
+    pub fn open(
+        state: &Arc<State>,
+        transport: Transport,
+        peer: SocketAddr,
+        task: Waker,
+    ) -> Result<Self, OverLimit> {
         let connection_id = format!("{}_{}_{}", epoch_ms(), peer.ip(), peer.port()).into();
         let mut registry = state.sessions.registry.write();
+        if (1..=registry.links.len()).contains(&state.settings.session.max_connections) {
+            registry.closed.refused += 1;
+            return Err(OverLimit);
+        }
         registry.last_id += 1;
         let id = SessionId(registry.last_id);
         let session =
             Mutex::new(Session::new(id, connection_id, state.sessions.rules.clone(), state.clock.now()));
         let (stopping, end_stream) = (registry.stopping.into(), false.into());
-        let link = Arc::new(Link { state: state.clone(), session, task, stopping, end_stream });
+        let link = Arc::new(Link {
+            state: state.clone(),
+            session,
+            transport,
+            inquiries: Mutex::default(),
+            task,
+            stopping,
+            end_stream,
+        });
         registry.links.insert(id, link.clone());
-        Self { id, link }
+        Ok(Self { id, link })
     }
 }
 
@@ -91,25 +160,32 @@ impl Sessions {
         Self { rules, registry: RwLock::default() }
     }
 
-    pub fn tell_changed(&self, now: Duration, key: &ConfigKey, audience: &Audience, sessions: &[SessionId]) {
+    pub fn tell_changed(&self, now: Duration, fanout: &Fanout, sessions: &[SessionId]) {
         let registry = self.registry.read();
         for link in sessions.iter().filter_map(|id| registry.links.get(id)) {
-            if link.session.lock().changed(now, key, audience) {
+            if link.session.lock().changed(now, fanout) {
                 link.task.wake_by_ref();
             }
         }
     }
 
-    /// Shows these sessions, or all, to `look`. Each is locked only for its own turn.
-    pub fn visit(&self, only: Option<&[SessionId]>, mut look: impl FnMut(&Session)) {
-        let links: Vec<Arc<Link>> = {
-            let links = &self.registry.read().links;
+    /// These sessions, or all, oldest first.
+    pub fn links(&self, only: Option<&[SessionId]>) -> Vec<Arc<Link>> {
+        let mut found: Vec<(SessionId, Arc<Link>)> = {
+            let (links, copy) =
+                (&self.registry.read().links, |(id, link): (&SessionId, &Arc<Link>)| (*id, link.clone()));
             only.map_or_else(
-                || links.values().cloned().collect(),
-                |ids| ids.iter().filter_map(|id| links.get(id).cloned()).collect(),
+                || links.iter().map(copy).collect(),
+                |ids| ids.iter().filter_map(|id| links.get_key_value(id)).map(copy).collect(),
             )
         };
-        links.iter().for_each(|link| look(&link.session.lock()));
+        found.sort_unstable_by_key(|(id, _)| *id);
+        found.into_iter().map(|(_, link)| link).collect()
+    }
+
+    /// Shows these sessions, or all, to `look`. Each is locked only for its own turn.
+    pub fn visit(&self, only: Option<&[SessionId]>, mut look: impl FnMut(&Session)) {
+        self.links(only).iter().for_each(|link| look(&link.session.lock()));
     }
 
     /// Asks every connection, present or still to come, to finish its calls and close.
@@ -125,8 +201,14 @@ impl Sessions {
     /// Each session counts for itself, so that a push touches no shared counter.
     pub fn totals(&self) -> Totals {
         let registry = self.registry.read();
-        let mut totals = Totals { connections: registry.links.len() as u64, ..registry.closed };
-        registry.links.values().for_each(|link| totals.push += link.session.lock().push_counters());
+        let mut totals = registry.closed;
+        for link in registry.links.values() {
+            let (session, is_stream) = (link.session.lock(), link.transport == Transport::Grpc);
+            totals.push += session.push_counters();
+            totals.streams += u64::from(is_stream);
+            totals.listening_streams += u64::from(is_stream && session.listens().all().next().is_some());
+            totals.polls += u64::from(!is_stream);
+        }
         totals
     }
 }

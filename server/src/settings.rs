@@ -1,14 +1,14 @@
-//! Everything that an operator can set. `docs/server.md` lists it.
+//! Everything that an operator can set. `settings.toml` documents it.
 
 use std::net::{IpAddr, Ipv4Addr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use confstorm_core::{NotifyPolicy, PushPolicy, SessionPolicy};
 use confstorm_document::{Problem, Span};
 use confstorm_proto::GRPC_PORT_OFFSET;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub bind: IpAddr,
@@ -16,6 +16,7 @@ pub struct Settings {
     pub port: u16,
     pub data_dir: PathBuf,
     pub auth: AuthSettings,
+    pub tls: TlsSettings,
     pub http: HttpSettings,
     pub history: HistorySettings,
     pub notify: NotifyPolicy,
@@ -23,7 +24,7 @@ pub struct Settings {
     pub session: SessionPolicy,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AuthSettings {
     pub enabled: Option<bool>,
@@ -36,7 +37,22 @@ impl Default for AuthSettings {
     }
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TlsSettings {
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    pub allow_cleartext: bool,
+}
+
+impl TlsSettings {
+    /// The certificate chain and its key, if TLS is on.
+    pub fn files(&self) -> Option<(&Path, &Path)> {
+        self.cert.as_deref().zip(self.key.as_deref())
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct HttpSettings {
     /// Public DNS names by which clients reach this server.
@@ -44,7 +60,7 @@ pub struct HttpSettings {
 }
 
 /// A key's history ends at whichever limit comes first.
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct HistorySettings {
     pub max_age: Span,
@@ -64,6 +80,7 @@ impl Default for Settings {
             port: 8848,
             data_dir: "confstorm-data".into(),
             auth: AuthSettings::default(),
+            tls: TlsSettings::default(),
             http: HttpSettings::default(),
             history: HistorySettings::default(),
             notify: NotifyPolicy::default(),
@@ -74,6 +91,9 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// A settings file that explains every setting, and changes none.
+    pub const EXAMPLE: &str = include_str!("../settings.toml");
+
     /// Unless it is written out, auth is on for any address but loopback.
     pub fn auth_enabled(&self) -> bool {
         self.auth.enabled.unwrap_or(!self.bind.is_loopback())
@@ -84,6 +104,14 @@ impl Settings {
         if self.port.checked_add(GRPC_PORT_OFFSET).is_none() {
             let hint = format!("use a port up to {}", u16::MAX - GRPC_PORT_OFFSET);
             return Err(Problem::new(&["port"], "the gRPC port, 1000 higher, would not exist", hint));
+        }
+        if self.tls.cert.is_some() != self.tls.key.is_some() {
+            let given = if self.tls.cert.is_some() { "cert" } else { "key" };
+            return Err(Problem::new(
+                &["tls", given],
+                "TLS needs a certificate and its key",
+                "set both tls.cert and tls.key",
+            ));
         }
         if self.auth.token_ttl < Span::secs(1) {
             return Err(Problem::new(
@@ -111,6 +139,20 @@ impl Settings {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_example_file_has_every_setting_at_its_default() {
+        let values = |text: &str| {
+            serde_json::to_value(confstorm_document::Source::new("", text).parse::<Settings>().unwrap())
+                .unwrap()
+        };
+        assert_eq!(values(Settings::EXAMPLE), values(""));
+        for (path, _) in confstorm_document::fields(&values("")) {
+            let assignment = format!("{} = ", path.join("."));
+            let sets_it = |line: &str| line.trim_start_matches("# ").starts_with(&assignment);
+            assert!(Settings::EXAMPLE.lines().any(sets_it), "{assignment}");
+        }
+    }
 
     #[test]
     fn auth_is_on_beyond_loopback_unless_it_is_written_out() {

@@ -1,22 +1,20 @@
 //! What all of a server's tasks share.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use confstorm_core::{Change, Node, Revision, SessionRules, Table};
 use confstorm_proto::{ServerStats, Stages};
-use confstorm_wire::Clock;
+use confstorm_wire::{Acceptor, Clock};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
 use crate::Settings;
 use crate::auth::Auth;
+use crate::metrics::Meters;
 use crate::sessions::Sessions;
 use crate::store::SqliteStore;
 use crate::writer::WritePath;
-
-/// How long a stopping server waits for its clients to take their last answers.
-pub const STOP_GRACE: Duration = Duration::from_secs(2);
 
 /// Few enough that they cannot take all of the CPU or the memory from pushes.
 const SLOW_CALLS: usize = 4;
@@ -30,6 +28,8 @@ pub struct State {
     pub store: Mutex<SqliteStore>,
     pub settings: Settings,
     pub auth: Auth,
+    pub tls: Option<Acceptor>,
+    pub meters: Meters,
     /// Turns for searches, exports and the like. The others wait.
     pub slow_calls: Arc<Semaphore>,
     boot_id: String,
@@ -40,6 +40,7 @@ impl State {
     pub fn new(
         settings: &Settings,
         auth: Auth,
+        tls: Option<Acceptor>,
         store: SqliteStore,
         head: Revision,
         stored: Vec<Change>,
@@ -53,6 +54,8 @@ impl State {
             store: Mutex::new(store),
             settings: settings.clone(),
             auth,
+            tls,
+            meters: Meters::default(),
             slow_calls: Arc::new(Semaphore::new(SLOW_CALLS)),
             sessions: Sessions::new(Arc::new(rules)),
             boot_id: format!("{:016x}", rand::random::<u64>()),
@@ -77,8 +80,9 @@ impl State {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             revision: node.applied().0,
             commits: node.commits(),
-            connections: sessions.connections,
+            connections: sessions.streams + sessions.polls,
             evictions: sessions.evictions,
+            refused_connections: sessions.refused,
             stages: Stages { notify: node.notify_counters(), push: sessions.push },
         }
     }

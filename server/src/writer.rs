@@ -7,6 +7,7 @@ use confstorm_core::{Batch, Node, Write, WriteError};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
 
+use crate::metrics::Fault;
 use crate::state::{State, epoch_ms};
 
 /// The wait between looks for history that has grown too old, and between the slices of one clean-up.
@@ -81,8 +82,15 @@ pub fn run(state: &State) {
 
 fn commit(state: &State, batch: &Batch) {
     let result = state.store.lock().commit(&state.table, batch, epoch_ms());
-    if let Err(error) = &result {
-        tracing::error!(writes = batch.writes.len(), %error, "a commit failed");
+    match &result {
+        Ok(commit) => {
+            let changed = commit.outcomes.iter().flatten().flatten().map(|change| &change.key);
+            state.meters.changed(state.clock.now(), changed);
+        }
+        Err(error) => {
+            tracing::error!(writes = batch.writes.len(), %error, "a commit failed");
+            state.meters.fault(Fault::Database);
+        }
     }
     let answers = state.writes.node().committed(state.clock.now(), &state.table, result);
     for (caller, answer) in answers {

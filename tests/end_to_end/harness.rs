@@ -14,7 +14,7 @@ clients.apps = { count = 30, configs = "hot", listens = 2 }
 publishers.storm = { configs = "hot", rate = 10 }
 "#;
 
-fn printed(arguments: &[&str]) -> String {
+pub fn printed(arguments: &[&str]) -> String {
     String::from_utf8(confstorm().args(arguments).output().unwrap().stdout).unwrap()
 }
 
@@ -53,8 +53,12 @@ fn a_run_starts_its_own_server_and_counts_exactly_the_measured_load() {
 #[test]
 fn a_printed_scenario_runs_and_json_goes_to_standard_output() {
     for name in printed(&["scenarios"]).lines().map(|line| line.split(' ').next().unwrap()) {
-        let shrink: &[&str] =
-            if name == "reads" { &["readers.boot.rate=100"] } else { &["clients.apps.count=20"] };
+        let shrink: &[&str] = match name {
+            "reads" => &["readers.boot.rate=100"],
+            // They have tests of their own.
+            "every-sdk" | "beta-rollout" => continue,
+            _ => &["clients.apps.count=20"],
+        };
         let sets = [
             "warmup=0s",
             "duration=500ms",
@@ -118,15 +122,15 @@ fn a_target_is_watched_by_pid_and_left_without_the_runs_keys_even_after_ctrl_c()
     let run = Run::start(SMALL, &["--target", &target, "--pid", &pid]).finish();
     assert_eq!(run.outcome(), (Some(0), "pass"));
     assert!(run.number("server.peak_kib") > 0.0);
-    // Two seeds, the publishes and two removals.
-    assert_eq!(server.stats()["revision"], 24);
+    // The footprint, two seeds, the publishes and three removals.
+    assert_eq!(server.stats()["revision"], 26);
 
     let mut run =
         Run::start(SMALL, &["--target", &target, "--set", "duration=10min", "--set", "publishers={}"]);
     run.await_phase("measuring");
     run.process.signal(Signal::SIGINT);
     assert_eq!(run.finish().outcome(), (Some(130), "error"));
-    assert_eq!(server.stats()["revision"], 28);
+    assert_eq!(server.stats()["revision"], 32);
 }
 
 #[test]
@@ -151,7 +155,7 @@ fn a_target_that_does_not_answer_is_an_error_with_a_result() {
     server.process.signal(Signal::SIGSTOP);
     let run = Run::start(SMALL, &["--target", &server.address.to_string()]).finish();
     assert_eq!(run.outcome(), (Some(5), "error"));
-    assert!(run.screen.contains("could not connect") && run.result["push"].is_null());
+    assert!(run.screen.contains("cannot connect") && run.result["push"].is_null());
 }
 
 #[test]

@@ -5,21 +5,15 @@ use std::time::Duration;
 use confstorm_proto::{Md5, Publication};
 use futures_util::future::join_all;
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use crate::support::eventually;
 use crate::support::grpc::Calls;
 use crate::support::http::Http;
 use crate::support::process::Server;
 
-async fn listeners(http: &Http, data_id: &str) -> Value {
-    let request = json!({"method": "GET", "path": "/nacos/v1/cs/configs/listener", "query": {"dataId": data_id, "group": "G"}});
-    http.send(&request, None).await.json()["lisentersGroupkeyStatus"].take()
-}
-
 async fn until_polled(http: &Http, data_id: &str) {
-    while listeners(http, data_id).await.get("127.0.0.1").is_none() {
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
+    eventually(async || http.listeners(data_id).await.get("127.0.0.1").is_some()).await;
 }
 
 #[tokio::test]
@@ -92,7 +86,7 @@ async fn a_batch_delete_notifies_streams_and_polls_and_a_deleted_key_stays_quiet
     let records = format!("b:1\u{2}G\u{2}{}\u{2}public\u{1}", Md5::of("x"));
     let delete = async {
         until_polled(&http, "b:1").await;
-        assert_eq!(listeners(&http, "b:1").await, json!({"127.0.0.1": Md5::of("x").to_string()}));
+        assert_eq!(http.listeners("b:1").await, json!({"127.0.0.1": Md5::of("x").to_string()}));
         http.configs("DELETE", json!({"delType": "ids", "ids": ids.join(",")})).await
     };
     assert_eq!(tokio::join!(http.poll(&records), delete).0.text(), "b%3A1%02G%02public%01\n");
@@ -101,9 +95,7 @@ async fn a_batch_delete_notifies_streams_and_polls_and_a_deleted_key_stays_quiet
         tokio::time::timeout(Duration::from_millis(300), http.poll("b:1\u{2}G\u{2}\u{1}")).await.is_err()
     );
     // The poll's client has gone, and its listen goes with it.
-    while listeners(&http, "b:1").await != json!({}) {
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
+    eventually(async || http.listeners("b:1").await == json!({})).await;
 }
 
 #[tokio::test]

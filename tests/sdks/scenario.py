@@ -38,6 +38,8 @@ PUSHES = 3
 HAS_CAS = NAME not in ("java-1.4.8", "node")
 CALLS_NEW_LISTENERS = NAME != "rust"
 HEARS_DELETES = NAME != "rust"
+OBEYS_RESETS = NAME in ("java-2.4.3", "java-3.2.1", "go")
+REPORTS_METRICS = NAME in ("java-2.4.3", "java-3.2.1")
 
 
 def expect(what: str, actual: object, expected: object) -> None:
@@ -82,17 +84,21 @@ class Config:
 
     def _request(self, method: str, path: str = "", **fields: str) -> str:
         fields |= {"dataId": self.id, "group": "DEFAULT_GROUP"}
-        if PASSWORD:
-            fields |= {"username": ADMIN, "password": PASSWORD}
-        connection = HTTPConnection(SERVER, timeout=PATIENCE_S)
-        connection.request(method, f"/nacos/v1/cs/configs{path}?{urlencode(fields)}")
-        reply = connection.getresponse()
-        body = reply.read().decode()
-        if (method, reply.status) == ("GET", 404):
-            return ABSENT
-        if reply.status != 200:
-            sys.exit(f"FAILED {method} of {self.id} by HTTP: {reply.status} {body}")
-        return body
+        return request(method, f"/v1/cs/configs{path}", **fields)
+
+
+def request(method: str, path: str, **fields: str) -> str:
+    if PASSWORD:
+        fields |= {"username": ADMIN, "password": PASSWORD}
+    connection = HTTPConnection(SERVER, timeout=PATIENCE_S)
+    connection.request(method, f"/nacos{path}?{urlencode(fields)}")
+    reply = connection.getresponse()
+    body = reply.read().decode()
+    if (method, path, reply.status) == ("GET", "/v1/cs/configs", 404):
+        return ABSENT
+    if reply.status != 200:
+        sys.exit(f"FAILED {method} of {path} by HTTP: {reply.status} {body}")
+    return body
 
 
 class Sdk:
@@ -193,6 +199,26 @@ def check_listen(sdk: Sdk) -> None:
         expect("a delete reaches the listener", sdk.change(PUSH_S), ("changed", ABSENT))
 
 
+def check_operators_calls(sdk: Sdk) -> None:
+    """It goes on with the listener of `check_listen`."""
+    config = Config("listen", "held")
+    expect("a new config reaches the listener", sdk.change(PUSH_S), ("changed", "held"))
+    before = json.loads(request("GET", "/v2/core/loader/current"))
+    if REPORTS_METRICS:
+        ip = next(iter(before.values()))["metaInfo"]["clientIp"]
+        metrics = request("GET", "/v1/cs/metrics/current", ip=ip, dataId=config.id, group="DEFAULT_GROUP")
+        expect("the client reports what it holds", f"held:{md5('held')}" in metrics, True)
+    request("GET", "/v2/core/loader/reloadCurrent", count="0")
+    deadline = time.monotonic() + PATIENCE_S
+    while (now := json.loads(request("GET", "/v2/core/loader/current"))).keys() <= before.keys():
+        if time.monotonic() > deadline:
+            sys.exit(f"FAILED: no new connection after a reset, only {list(now)}")
+        time.sleep(0.05)
+    config.write("moved")
+    # Go listens again on its 5 s tick.
+    expect("a change after a reset", sdk.change(5 + PUSH_S), ("changed", "moved"))
+
+
 def check_wrong_password(sdk: Sdk) -> None:
     config = Config("guarded", "secret")
     expect_refusal("get with a wrong password", sdk.call("get", config))
@@ -208,6 +234,8 @@ def check_sdk() -> None:
             check_cas(sdk)
         check_delete(sdk)
         check_listen(sdk)
+        if OBEYS_RESETS:
+            check_operators_calls(sdk)
     if PASSWORD:
         with start("wrong") as sdk:
             check_wrong_password(sdk)

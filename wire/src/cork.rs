@@ -11,7 +11,8 @@ use std::task::{Context, Poll, Wake, Waker, ready};
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
+
+use crate::Socket;
 
 /// Past this much unsent output a write waits for the socket, which holds h2 back.
 const HIGH_WATER_BYTES: usize = 64 * 1024;
@@ -30,14 +31,14 @@ pub struct CorkedIo(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    socket: Mutex<Socket>,
+    socket: Mutex<Buffered>,
     /// The socket wakes the task itself, whatever waker h2 passes.
     task: Waker,
 }
 
 #[derive(Debug)]
-struct Socket {
-    stream: TcpStream,
+struct Buffered {
+    stream: Socket,
     /// Unallocated between turns, so an idle connection holds no buffer.
     unsent: Vec<u8>,
 }
@@ -56,12 +57,11 @@ impl Wake for Flag {
 }
 
 impl Cork {
-    pub async fn new(stream: TcpStream) -> io::Result<(Self, CorkedIo)> {
-        stream.set_nodelay(true)?;
+    pub async fn new(stream: Socket) -> (Self, CorkedIo) {
         let task = std::future::poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-        let shared = Arc::new(Shared { socket: Mutex::new(Socket { stream, unsent: Vec::new() }), task });
+        let shared = Arc::new(Shared { socket: Mutex::new(Buffered { stream, unsent: Vec::new() }), task });
         let flag = Arc::<Flag>::default();
-        Ok((Self { shared: shared.clone(), h2_waker: flag.clone().into(), flag }, CorkedIo(shared)))
+        (Self { shared: shared.clone(), h2_waker: flag.clone().into(), flag }, CorkedIo(shared))
     }
 
     /// Wakes the task that owns this socket.
@@ -87,15 +87,16 @@ impl Cork {
     }
 }
 
-impl Socket {
+impl Buffered {
     fn poll_send(&mut self, task: &Waker) -> Poll<io::Result<()>> {
+        let cx = &mut Context::from_waker(task);
         while !self.unsent.is_empty() {
-            let sent =
-                ready!(Pin::new(&mut self.stream).poll_write(&mut Context::from_waker(task), &self.unsent))?;
+            let sent = ready!(Pin::new(&mut self.stream).poll_write(cx, &self.unsent))?;
             self.unsent.drain(..sent);
         }
         self.unsent = Vec::new();
-        Poll::Ready(Ok(()))
+        // TLS keeps what the socket did not take.
+        Pin::new(&mut self.stream).poll_flush(cx)
     }
 }
 

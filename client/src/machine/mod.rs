@@ -1,20 +1,23 @@
 //! The client as a state machine: inputs and the time go in, outputs and a deadline come out.
 
+mod entries;
 mod link;
 mod profile;
 mod rotation;
 mod watcher;
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use confstorm_proto::{
-    AckKind, ClientMessage, ConfigKey, Document, ErrorCode, Request, Response, ServerMessage, WireKey,
+    AckKind, ClientMessage, ConfigKey, Document, ErrorCode, ListenEntry, Origin, Refusal, Request, Response,
+    ServerMessage,
 };
 
 use link::{Link, Transition};
-pub use profile::Profile;
+pub use profile::{Handshake, Pings, Profile, Reconnect, Transport};
 use rotation::Rotation;
 use watcher::Watcher;
 
@@ -31,8 +34,9 @@ pub enum Input {
         result: Result<Response, CallError>,
     },
     Message(ServerMessage),
-    /// Listen to these keys too. Each new one gets the next slot, counted from 0.
-    Watch(Vec<WireKey>),
+    /// Listen to these keys too. Each new one gets a slot: an unwatched key's, or else the next, counted from 0.
+    Watch(Vec<ListenEntry>),
+    Unwatch(ConfigKey),
     /// Send this once, with no time-out. [`Event::Answer`] carries the token back.
     Call {
         token: u64,
@@ -68,13 +72,21 @@ pub enum Event {
     Down {
         reason: Arc<str>,
     },
+    /// The server asked for a reconnect. No new call is sent until the next `Ready`.
+    Leaving,
     Notified {
         slot: usize,
+    },
+    /// The server does not let this client read a watched key. The client asks again from time to time.
+    Denied {
+        key: ConfigKey,
+        refusal: Refusal,
     },
     /// A query's result: no document if the config does not exist. `learned_at` is when the client
     /// first heard of the change, by a notification or else by a listen.
     Fetched {
         slot: usize,
+        key: ConfigKey,
         document: Option<Arc<Document>>,
         trigger: Trigger,
         learned_at: Duration,
@@ -107,11 +119,25 @@ pub enum CallId {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum CallError {
     /// It was never sent.
-    #[error("not connected")]
-    NotConnected,
+    #[error("{0}")]
+    Unsent(Arc<str>),
     /// It may have been carried out.
     #[error("{0}")]
     Lost(Arc<str>),
+}
+
+impl CallError {
+    pub fn not_connected() -> Self {
+        Self::unsent("not connected")
+    }
+
+    pub fn unsent(cause: impl Display) -> Self {
+        Self::Unsent(cause.to_string().into())
+    }
+
+    pub fn lost(cause: impl Display) -> Self {
+        Self::Lost(cause.to_string().into())
+    }
 }
 
 #[derive(Debug)]
@@ -120,6 +146,8 @@ pub struct Client {
     link: Link,
     watcher: Watcher,
     unanswered: BTreeSet<u64>,
+    /// Also its name in a metrics report.
+    seed: u64,
 }
 
 impl Client {
@@ -127,14 +155,29 @@ impl Client {
     pub fn new(profile: Arc<Profile>, servers: usize, first: usize, seed: u64, start: Duration) -> Self {
         Self {
             link: Link::new(Rotation::new(servers, first, seed), start),
-            watcher: Watcher::new(start + profile.resync),
+            watcher: Watcher::new(start, &profile),
             profile,
             unanswered: BTreeSet::new(),
+            seed,
         }
     }
 
     pub fn profile(&self) -> &Profile {
         &self.profile
+    }
+
+    pub fn origin(&self) -> &Origin {
+        &self.link.origin
+    }
+
+    /// It counts from the next connection.
+    pub fn set_origin(&mut self, origin: Origin) {
+        self.link.origin = origin;
+    }
+
+    /// The next dial goes to this entry of the server list.
+    pub fn prefer(&mut self, server: usize) {
+        self.link.rotation.prefer(server);
     }
 
     pub fn slot_of(&self, key: &ConfigKey) -> Option<usize> {
@@ -144,17 +187,20 @@ impl Client {
     pub fn handle(&mut self, now: Duration, input: Input, out: &mut Vec<Output>) {
         let transition = match input {
             Input::Tick => {
-                if self.watcher.tick(now, &self.profile, out) {
-                    self.link.check_health(now, &self.profile, out);
-                }
-                self.link.tick(now, &self.profile, out)
+                let timed_out = self.watcher.tick(now, &self.profile, out);
+                let lost = timed_out.then(|| self.link.check_health(now, &self.profile, out)).flatten();
+                lost.or_else(|| self.link.tick(now, &self.profile, out))
             }
             Input::Connected => self.link.connected(now, &self.profile, out),
             Input::Disconnected(reason) => self.link.lose(now, &self.profile, reason, out),
             Input::Reply { call, result } => self.reply(now, call, result, out),
             Input::Message(message) => self.message(now, message, out),
             Input::Watch(keys) => {
-                keys.into_iter().for_each(|key| self.watcher.watch(key));
+                keys.into_iter().for_each(|key| self.watcher.watch(&self.profile, key));
+                None
+            }
+            Input::Unwatch(key) => {
+                self.watcher.unwatch(&key, out);
                 None
             }
             Input::Call { token, request } => {
@@ -162,15 +208,16 @@ impl Client {
                     self.unanswered.insert(token);
                     Output::Request { call: CallId::Application(token), request }
                 } else {
-                    Output::Event(Event::Answer { token, result: Err(CallError::NotConnected) })
+                    Output::Event(Event::Answer { token, result: Err(CallError::not_connected()) })
                 });
                 None
             }
         };
-        match transition {
+        let may_leave = self.link.is_leaving() && self.unanswered.is_empty();
+        match if may_leave { self.link.finish_leaving(now, &self.profile, out) } else { transition } {
             Some(Transition::Up(server)) => out.push(Output::Event(Event::Ready { server })),
             Some(Transition::Down(reason)) => {
-                self.watcher.disconnected();
+                self.watcher.disconnected(now, &self.profile);
                 out.push(Output::Event(Event::Down { reason: reason.clone() }));
                 for token in std::mem::take(&mut self.unanswered) {
                     out.push(Output::Event(Event::Answer {
@@ -207,7 +254,7 @@ impl Client {
             CallId::Watcher(_) if unregistered => {}
             CallId::Watcher(id) => {
                 if self.watcher.reply(now, &self.profile, id, result, out) {
-                    self.link.check_health(now, &self.profile, out);
+                    return self.link.check_health(now, &self.profile, out);
                 }
             }
             CallId::Application(token) => {
@@ -232,13 +279,19 @@ impl Client {
             ServerMessage::SetupAck => return self.link.setup_acknowledged(now, &self.profile),
             // Acknowledged before the fetch, and for an unknown key too.
             ServerMessage::Notify { id, key } => {
-                out.push(ack(AckKind::Notify, id));
+                out.push(ack(self.profile.ack, id));
                 self.watcher.notified(now, &key.key, out);
             }
             ServerMessage::Probe { id } => out.push(ack(AckKind::Probe, id)),
-            ServerMessage::Reset { id } => {
+            ServerMessage::Reset { id, .. } => {
                 out.push(ack(AckKind::Reset, id));
-                return self.link.lose(now, &self.profile, "the server asked for a reconnect".into(), out);
+                self.link.begin_leaving(now, &self.profile, out);
+            }
+            ServerMessage::Inquiry { id, .. } => {
+                let report = serde_json::json!({ "listenConfigSize": self.watcher.key_count().to_string(), "clientVersion": self.profile.version });
+                let metrics =
+                    [(format!("{:016x}", self.seed), report.to_string().into())].into_iter().collect();
+                out.push(Output::Stream(ClientMessage::Metrics { id, metrics }));
             }
         }
         None

@@ -17,13 +17,18 @@ impl Rotation {
     pub fn new(servers: usize, first: usize, seed: u64) -> Self {
         let mut rotation = Self { servers, left: Vec::new(), rng: Xoshiro128PlusPlus::seed_from_u64(seed) };
         rotation.refill();
-        rotation.left.retain(|&server| server != first);
-        rotation.left.push(first);
+        rotation.prefer(first);
         rotation
     }
 
     pub fn servers(&self) -> usize {
         self.servers
+    }
+
+    /// Tries this one next, and then goes on as before.
+    pub fn prefer(&mut self, server: usize) {
+        self.left.retain(|&other| other != server);
+        self.left.push(server);
     }
 
     pub fn next_server(&mut self) -> usize {

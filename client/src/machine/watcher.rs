@@ -1,105 +1,117 @@
-//! The Java SDK's listen loop.
+//! The listen loop.
 //!
 //! A pass sends one batch listen for the keys in doubt, then queries the changed ones one at a time.
-//! A fetched key stays in doubt until a later listen confirms its new md5. So a push costs an ack, a
-//! listen, a query and another listen.
+//! For Java, a fetched key stays in doubt until a later listen confirms its new md5, so a push costs an
+//! ack, a listen, a query and another listen. Other SDKs leave out one listen or both. A long poll is a
+//! listen that the server holds, and for which every key is always in doubt.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use confstorm_proto::{ConfigKey, Document, HeldMd5, ListenEntry, Request, Response, WireKey};
+use confstorm_proto::{ConfigKey, Document, ErrorCode, ListenEntry, Request, Response, WireKey};
 
+use super::entries::{Entries, Entry};
 use super::{CallError, CallId, Event, Output, Profile, Trigger};
+
+/// A poll that is answered later than this was woken by a change, and did not find it on arrival.
+const SHORTEST_HOLD: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub struct Watcher {
-    entries: Vec<Entry>,
-    /// Slots in key order, which takes far less memory than a hash map.
-    by_key: Vec<u32>,
-    /// The slots for the next pass.
-    doubted: Vec<u32>,
+    entries: Entries,
+    /// Keys to unlisten.
+    dropped: Vec<ListenEntry>,
     pass: Option<Pass>,
     paused_until: Option<Duration>,
+    next_recheck: Option<Duration>,
     next_resync: Duration,
     last_call: u32,
     in_sync: bool,
 }
 
 #[derive(Debug)]
-struct Entry {
-    key: WireKey,
-    held: HeldMd5,
-    trigger: Trigger,
-    /// Whether it is in `doubted`.
-    doubted: bool,
-    /// Pushed since its pass began.
-    notified: bool,
-    /// The first push that no query or listen has dealt with yet.
-    notified_at: Option<Duration>,
-    /// Reported as changed in this pass.
-    changed: bool,
-}
-
-#[derive(Debug)]
 struct Pass {
     /// First the batch that is being listened to, then the slots left to query, next one last.
     slots: Vec<u32>,
-    /// While querying: when the client learned of the change that it is fetching.
-    querying: Option<Duration>,
+    step: Step,
+    /// The listen was refused for some key, so the queries find out which.
+    denied: bool,
     tries: u32,
+    /// When the step began.
+    began: Duration,
     expires: Duration,
 }
 
+#[derive(Debug, Clone, Copy)]
+enum Step {
+    Listening,
+    Querying { learned_at: Duration },
+    Unlistening,
+}
+
 impl Watcher {
-    pub fn new(first_resync: Duration) -> Self {
+    pub fn new(start: Duration, profile: &Profile) -> Self {
         Self {
-            entries: Vec::new(),
-            by_key: Vec::new(),
-            doubted: Vec::new(),
+            entries: Entries::default(),
+            dropped: Vec::new(),
             pass: None,
-            paused_until: None,
-            next_resync: first_resync,
+            paused_until: profile.repeats_listens.then(|| start + profile.recheck),
+            next_recheck: profile.repeats_listens.then(|| start + profile.recheck),
+            next_resync: start + profile.resync,
             last_call: 0,
             in_sync: false,
         }
     }
 
-    pub fn watch(&mut self, key: WireKey) {
-        if let Err(position) = self.search(&key.key) {
-            let (slot, trigger) = (self.entries.len() as u32, Trigger::Start);
-            self.by_key.insert(position, slot);
-            self.entries.push(Entry {
-                key,
-                held: HeldMd5::Nothing,
-                trigger,
-                doubted: false,
-                notified: false,
-                notified_at: None,
-                changed: false,
-            });
-            self.doubt(slot, trigger);
+    pub fn watch(&mut self, profile: &Profile, mut entry: ListenEntry) {
+        if entry.key.key.names().2.is_empty() {
+            entry.key.spelling = profile.spelling;
+        }
+        if let Some(slot) = self.entries.add(entry) {
+            self.entries[slot].restless = profile.repeats_listens;
+            self.entries.doubt(slot, Trigger::Start);
+        }
+    }
+
+    pub fn unwatch(&mut self, key: &ConfigKey, out: &mut Vec<Output>) {
+        let Some(slot) = self.entries.remove(key) else { return };
+        self.dropped.push(listen_entry(&self.entries[slot]));
+        // Its slot may be another key's by the time of the reply.
+        if let Some(mut pass) = self.pass.take_if(|pass| pass.slots.contains(&slot)) {
+            out.push(Output::Cancel(CallId::Watcher(self.last_call)));
+            pass.slots.retain(|&other| other != slot);
+            self.doubt_again(pass);
         }
     }
 
     pub fn slot_of(&self, key: &ConfigKey) -> Option<usize> {
-        self.search(key).ok().map(|position| self.by_key[position] as usize)
+        self.entries.slot_of(key).map(|slot| slot as usize)
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.entries.len()
     }
 
     pub fn notified(&mut self, now: Duration, key: &ConfigKey, out: &mut Vec<Output>) {
-        let Some(slot) = self.slot_of(key) else { return };
-        self.doubt(slot as u32, Trigger::Push);
-        (self.entries[slot].notified, self.entries[slot].trigger) = (true, Trigger::Push);
-        self.entries[slot].notified_at.get_or_insert(now);
-        out.push(Output::Event(Event::Notified { slot }));
+        let Some(slot) = self.entries.slot_of(key) else { return };
+        self.entries.doubt(slot, Trigger::Push);
+        let entry = &mut self.entries[slot];
+        (entry.notified, entry.trigger) = (true, Trigger::Push);
+        entry.notified_at.get_or_insert(now);
+        self.in_sync = false;
+        out.push(Output::Event(Event::Notified { slot: slot as usize }));
     }
 
     /// The server has forgotten the listens, and pushes may have been missed.
-    pub fn disconnected(&mut self) {
-        (self.pass, self.paused_until, self.in_sync) = (None, None, false);
-        for slot in 0..self.entries.len() {
-            self.doubt(slot as u32, Trigger::Reconnect);
-            self.entries[slot].trigger = Trigger::Reconnect;
-        }
+    pub fn disconnected(&mut self, now: Duration, profile: &Profile) {
+        let has_listened = self.last_call > 0;
+        self.paused_until = (has_listened && !profile.listens_after_reconnect).then_some(self.next_resync);
+        (self.pass, self.in_sync, self.dropped) = (None, false, Vec::new());
+        self.entries.doubt_all(Trigger::Reconnect, |entry| {
+            (entry.trigger, entry.restless) = (Trigger::Reconnect, profile.repeats_listens);
+            true
+        });
+        self.next_recheck = profile.repeats_listens.then(|| now + profile.recheck);
     }
 
     /// Returns whether a call timed out, which puts the connection in doubt.
@@ -107,36 +119,66 @@ impl Watcher {
         self.paused_until.take_if(|until| *until <= now);
         if self.next_resync <= now {
             self.next_resync = now + profile.resync;
-            (0..self.entries.len()).for_each(|slot| self.doubt(slot as u32, Trigger::Resync));
+            self.entries.doubt_all(Trigger::Resync, |_| !profile.polls());
         }
-        let timed_out = self.pass.as_ref().is_some_and(|pass| pass.expires <= now);
-        if timed_out {
-            out.push(Output::Cancel(CallId::Watcher(self.last_call)));
-            self.abandon_pass(now, profile);
+        if self.next_recheck.is_some_and(|due| due <= now) {
+            let any = self.entries.doubt_all(Trigger::Resync, |entry| entry.restless);
+            self.next_recheck = any.then(|| now + profile.recheck);
         }
-        timed_out
+        let Some(pass) = self.pass.take_if(|pass| pass.expires <= now) else { return false };
+        out.push(Output::Cancel(CallId::Watcher(self.last_call)));
+        self.abandon(now, profile, pass);
+        true
     }
 
     pub fn deadline(&self) -> Duration {
         let expires = self.pass.as_ref().map(|pass| pass.expires);
-        expires.into_iter().chain(self.paused_until).fold(self.next_resync, Duration::min)
+        [expires, self.paused_until, self.next_recheck]
+            .into_iter()
+            .flatten()
+            .fold(self.next_resync, Duration::min)
     }
 
     /// Starts a pass if one is needed. Call it only while connected.
     pub fn proceed(&mut self, now: Duration, profile: &Profile, out: &mut Vec<Output>) {
-        if self.pass.is_some() || self.paused_until.is_some() || self.in_sync {
+        if self.pass.is_some() || self.paused_until.is_some() {
             return;
         }
-        if self.doubted.is_empty() {
-            self.in_sync = true;
-            return out.push(Output::Event(Event::InSync));
+        let mut pass = Pass {
+            slots: Vec::new(),
+            step: Step::Listening,
+            denied: false,
+            tries: 1,
+            began: now,
+            expires: now + profile.call_timeout,
+        };
+        if !self.dropped.is_empty() {
+            pass.step = Step::Unlistening;
+            return self.send(pass, out);
         }
-        let slots = std::mem::take(&mut self.doubted);
-        for &slot in &slots {
-            let entry = &mut self.entries[slot as usize];
-            (entry.doubted, entry.notified, entry.changed) = (false, false, false);
+        if profile.polls() {
+            self.entries.doubt_all(Trigger::Push, |_| true);
+            pass.expires += Profile::POLL_HOLD;
         }
-        self.send(Pass { slots, querying: None, tries: 1, expires: now + profile.call_timeout }, out);
+        // A poll that is held confirms nothing until it ends, so to have nothing to fetch has to do.
+        let at_rest = profile.polls() || !self.entries.any_in_doubt();
+        if at_rest && !self.in_sync {
+            out.push(Output::Event(Event::InSync));
+        }
+        self.in_sync = at_rest;
+        if !self.entries.any_in_doubt() {
+            return;
+        }
+        let skips_listen =
+            |entry: &Entry| entry.forbidden || (entry.notified && !profile.listens_before_query);
+        pass.slots = self.entries.take_doubted(Profile::MAX_LISTENS, skips_listen);
+        if pass.slots.is_empty() {
+            pass.slots = self.entries.take_doubted(Profile::MAX_LISTENS, |_| true);
+            self.send(pass, out);
+        } else {
+            pass.slots.reverse();
+            self.query_next(now, profile, pass, out);
+        }
     }
 
     /// Returns whether the call's tries ran out, which puts the connection in doubt.
@@ -149,13 +191,31 @@ impl Watcher {
         out: &mut Vec<Output>,
     ) -> bool {
         let Some(mut pass) = self.pass.take_if(|_| call == self.last_call) else { return false };
-        match (pass.querying, result) {
-            (None, Ok(Response::Changed(keys))) => self.plan_queries(&mut pass.slots, &keys),
-            (Some(learned_at), Ok(Response::Config(document))) => {
-                self.fetched(&mut pass.slots, Some(document), learned_at, out)
+        let is_denial = |code| code == ErrorCode::FORBIDDEN && !profile.polls();
+        match (pass.step, result) {
+            // At worst the server goes on pushing a key that is ignored.
+            (Step::Unlistening, _) => {}
+            (Step::Listening, Ok(Response::Changed(keys))) => {
+                self.plan_queries(now, profile, &mut pass, &keys, out)
             }
-            (Some(learned_at), Ok(Response::NotFound)) => {
-                self.fetched(&mut pass.slots, None, learned_at, out)
+            (Step::Listening, Ok(Response::Refused(refusal))) if is_denial(refusal.code) => {
+                pass.denied = true
+            }
+            (Step::Querying { learned_at }, Ok(Response::Config(document))) => {
+                self.fetched(now, profile, &mut pass, Some(document), learned_at, out)
+            }
+            (Step::Querying { learned_at }, Ok(Response::NotFound)) => {
+                self.fetched(now, profile, &mut pass, None, learned_at, out)
+            }
+            (Step::Querying { .. }, Ok(Response::Refused(refusal))) if is_denial(refusal.code) => {
+                if let Some(slot) = pass.slots.pop() {
+                    self.recheck_later(now, profile, slot);
+                    self.entries[slot].forbidden = true;
+                    out.push(Output::Event(Event::Denied {
+                        key: self.entries[slot].key.key.clone(),
+                        refusal,
+                    }));
+                }
             }
             (_, failure) => {
                 // A refusal in the request's own type is final; anything else is tried again at once.
@@ -164,83 +224,105 @@ impl Watcher {
                     self.send(Pass { tries: pass.tries + 1, ..pass }, out);
                     return false;
                 }
-                self.pass = Some(pass);
-                self.abandon_pass(now, profile);
+                self.abandon(now, profile, pass);
                 return !is_final;
             }
         }
-        if let Some(&next) = pass.slots.last() {
-            let querying = Some(self.entries[next as usize].notified_at.take().unwrap_or(now));
-            self.send(Pass { querying, tries: 1, expires: now + profile.call_timeout, ..pass }, out);
-        }
+        self.query_next(now, profile, pass, out);
         false
     }
 
     /// Keeps the slots that changed or were pushed during the listen. The others are confirmed.
-    fn plan_queries(&mut self, slots: &mut Vec<u32>, changed: &[WireKey]) {
+    fn plan_queries(
+        &mut self,
+        now: Duration,
+        profile: &Profile,
+        pass: &mut Pass,
+        changed: &[WireKey],
+        out: &mut Vec<Output>,
+    ) {
         for key in changed {
-            if let Some(slot) = self.slot_of(&key.key) {
-                self.entries[slot].changed = true;
+            let Some(slot) = self.entries.slot_of(&key.key) else { continue };
+            let entry = &mut self.entries[slot];
+            entry.changed = true;
+            // A poll's answer is its notification.
+            if profile.polls() && (entry.trigger == Trigger::Push || now >= pass.began + SHORTEST_HOLD) {
+                (entry.trigger, entry.notified_at, self.in_sync) = (Trigger::Push, Some(now), false);
+                out.push(Output::Event(Event::Notified { slot: slot as usize }));
             }
         }
-        slots.retain(|&slot| {
-            let entry = &mut self.entries[slot as usize];
+        pass.slots.retain(|&slot| {
+            let entry = &mut self.entries[slot];
             let stale = entry.changed || entry.notified;
             entry.notified_at.take_if(|_| !stale);
+            entry.restless &= profile.repeats_listens;
             stale
         });
-        slots.reverse();
+        pass.slots.reverse();
+    }
+
+    fn query_next(&mut self, now: Duration, profile: &Profile, pass: Pass, out: &mut Vec<Output>) {
+        if let Some(&next) = pass.slots.last() {
+            let step = Step::Querying { learned_at: self.entries[next].notified_at.take().unwrap_or(now) };
+            self.send(Pass { step, tries: 1, began: now, expires: now + profile.call_timeout, ..pass }, out);
+        }
     }
 
     fn fetched(
         &mut self,
-        slots: &mut Vec<u32>,
+        now: Duration,
+        profile: &Profile,
+        pass: &mut Pass,
         document: Option<Arc<Document>>,
         learned_at: Duration,
         out: &mut Vec<Output>,
     ) {
-        let Some(slot) = slots.pop() else { return };
-        let entry = &mut self.entries[slot as usize];
-        let trigger = entry.trigger;
+        let Some(slot) = pass.slots.pop() else { return };
+        let entry = &mut self.entries[slot];
+        let (key, trigger, was_forbidden) =
+            (entry.key.key.clone(), entry.trigger, std::mem::take(&mut entry.forbidden));
         entry.held = document.as_ref().map(|document| document.content.md5()).into();
-        self.doubt(slot, trigger);
-        out.push(Output::Event(Event::Fetched { slot: slot as usize, document, trigger, learned_at }));
+        entry.restless &= trigger != Trigger::Push;
+        if pass.denied {
+            // Not at once: Nacos may allow every query and still refuse the listen.
+            self.recheck_later(now, profile, slot);
+        } else if profile.listens_after_query || was_forbidden {
+            self.entries.doubt(slot, trigger);
+        }
+        out.push(Output::Event(Event::Fetched { slot: slot as usize, key, document, trigger, learned_at }));
+    }
+
+    fn recheck_later(&mut self, now: Duration, profile: &Profile, slot: u32) {
+        self.entries[slot].restless = true;
+        self.next_recheck.get_or_insert(now + profile.recheck);
     }
 
     fn send(&mut self, pass: Pass, out: &mut Vec<Output>) {
-        let entry = |slot: &u32| &self.entries[*slot as usize];
-        let request = match pass.slots.last().map(entry) {
-            Some(next) if pass.querying.is_some() => {
+        let entry = |slot: &u32| &self.entries[*slot];
+        let request = match (pass.step, pass.slots.last().map(entry)) {
+            (Step::Querying { .. }, Some(next)) => {
                 Request::Query { key: next.key.clone(), tag: None, notified: next.trigger != Trigger::Start }
             }
-            _ => {
-                let listen = |entry: &Entry| ListenEntry { key: entry.key.clone(), held: entry.held };
-                Request::Listen(pass.slots.iter().map(entry).map(listen).collect())
-            }
+            (Step::Unlistening, _) => Request::Unlisten(
+                self.dropped.split_off(self.dropped.len().saturating_sub(Profile::MAX_LISTENS)),
+            ),
+            _ => Request::Listen(pass.slots.iter().map(entry).map(listen_entry).collect()),
         };
         self.last_call = self.last_call.wrapping_add(1);
         self.pass = Some(pass);
         out.push(Output::Request { call: CallId::Watcher(self.last_call), request });
     }
 
-    fn abandon_pass(&mut self, now: Duration, profile: &Profile) {
-        for slot in self.pass.take().into_iter().flat_map(|pass| pass.slots) {
-            self.doubt(slot, self.entries[slot as usize].trigger);
-        }
+    fn abandon(&mut self, now: Duration, profile: &Profile, pass: Pass) {
+        self.doubt_again(pass);
         self.paused_until = Some(now + profile.listen_retry);
     }
 
-    /// Puts a slot into the next pass. One that is there already keeps its reason.
-    fn doubt(&mut self, slot: u32, trigger: Trigger) {
-        let entry = &mut self.entries[slot as usize];
-        if !entry.doubted {
-            (entry.doubted, entry.trigger) = (true, trigger);
-            self.doubted.push(slot);
-        }
-        self.in_sync = false;
+    fn doubt_again(&mut self, pass: Pass) {
+        pass.slots.into_iter().for_each(|slot| self.entries.doubt(slot, self.entries[slot].trigger));
     }
+}
 
-    fn search(&self, key: &ConfigKey) -> Result<usize, usize> {
-        self.by_key.binary_search_by(|&slot| self.entries[slot as usize].key.key.cmp(key))
-    }
+fn listen_entry(entry: &Entry) -> ListenEntry {
+    ListenEntry { key: entry.key.clone(), held: entry.held }
 }

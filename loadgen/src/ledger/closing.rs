@@ -122,16 +122,19 @@ impl Ledger {
     }
 
     fn check(&mut self, nodes: &[Option<Vec<Seen>>]) -> result::Checks {
-        let is_stale =
-            |subscription: &&super::Subscription| !self.is_current(subscription.key, subscription.holds);
-        let stale_subscriptions = self.subscriptions.iter().filter(is_stale).count() as u64;
+        let stale_subscriptions = self.stale_subscriptions().count() as u64;
         let (mut lost_writes, mut stale_nodes) = (0, nodes.iter().map(Option::is_none).collect::<Vec<_>>());
         for (key, log) in self.keys.iter_mut().enumerate() {
+            let rollout = self.rollouts.iter().find(|rollout| rollout.keys.contains(&(key as u32)));
             let mut held_somewhere = nodes.iter().any(Option::is_none);
             for (node, values) in nodes.iter().enumerate() {
                 let Some(values) = values else { continue };
-                let invented = log.is_invented(values[key]);
-                let current = !invented && log.is_current(values[key]);
+                let seen = values[key];
+                let invented = rollout.map_or_else(|| log.is_invented(seen), |_| seen == Seen::Foreign);
+                let current = !invented
+                    && rollout.map_or_else(|| log.is_current(seen), |rollout| rollout.is_current(None, seen));
+                self.tally.misdirected +=
+                    u64::from(rollout.is_some_and(|rollout| rollout.is_misdirected(None, seen)));
                 self.tally.invented += u64::from(invented);
                 held_somewhere |= current;
                 stale_nodes[node] |= !current;
@@ -142,6 +145,7 @@ impl Ledger {
         result::Checks {
             lost_writes,
             invented: self.tally.invented,
+            misdirected: self.tally.misdirected,
             stale_at_end: stale_subscriptions + stale_nodes,
             stale_nodes,
             rollbacks: self.tally.rollbacks,

@@ -7,6 +7,7 @@
 mod closing;
 mod key_log;
 mod observation;
+mod rollouts;
 mod tally;
 mod timing;
 
@@ -18,9 +19,11 @@ use confstorm_client::Trigger;
 pub use closing::{Accounts, Planned};
 use key_log::{Entry, Fate, KeyLog, Reached};
 pub use observation::{Fetch, Lateness, Observation, Outcome, Sent};
+use rollouts::Expectations;
 use tally::{Cause, Tally};
 pub use timing::Timing;
 
+use crate::abort::Strain;
 use crate::content::Seen;
 use crate::plan::Plan;
 use crate::scenario::Operation;
@@ -34,7 +37,9 @@ pub struct Ledger {
     keys: Vec<KeyLog>,
     subscriptions: Vec<Subscription>,
     clients: Vec<ClientState>,
+    rollouts: Vec<Expectations>,
     tally: Tally,
+    strain: Strain,
     clients_in_sync: usize,
     /// Subscriptions that have made their first fetch.
     started: u64,
@@ -73,6 +78,15 @@ pub struct Counts {
     pub read: u64,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct StepProgress {
+    /// Subscriptions that the step gives something else.
+    pub affected: u64,
+    /// Subscriptions that do not hold what is due to them.
+    pub stale: u64,
+    pub last_arrival: Duration,
+}
+
 impl Ledger {
     /// Every key starts at version 0, its seed.
     pub fn new(plan: &Plan) -> Self {
@@ -93,7 +107,9 @@ impl Ledger {
             subscriptions: plan.subscriptions.iter().map(subscribe).collect(),
             keys,
             clients: vec![ClientState::default(); plan.members.len()],
+            rollouts: Expectations::of(plan),
             tally: Tally::default(),
+            strain: Strain::default(),
             clients_in_sync: 0,
             started: 0,
             concluded: 0,
@@ -114,7 +130,13 @@ impl Ledger {
                     self.tally.connect.record(at.saturating_sub(planned));
                 }
             }
-            Observation::Disconnected { client } => self.set_in_sync(client, false),
+            Observation::Disconnected { client, reason } => {
+                self.strain.error(&reason);
+                self.set_in_sync(client, false);
+            }
+            Observation::Overdue { waited } => self.strain.took(waited),
+            Observation::StepBegun { rollout } => self.rollouts[rollout].begun += 1,
+            Observation::StepFailed { rollout } => self.rollouts[rollout].broken = true,
             Observation::InSync { client } => self.set_in_sync(client, true),
             Observation::Notified { client, subscription, at } => {
                 self.set_in_sync(client, false);
@@ -125,7 +147,7 @@ impl Ledger {
             Observation::Sent(sent) => self.sent(*sent),
             Observation::Answered { key, at, outcome, lag } => self.answered(key, at, &outcome, lag),
             Observation::Read { arrival, at, outcome, seen, lag } => {
-                self.concluded += 1;
+                self.conclude(at.saturating_sub(arrival.planned), &outcome);
                 self.tally.invented +=
                     u64::from(seen.is_some_and(|seen| self.keys[arrival.key as usize].is_invented(seen)));
                 if arrival.measured {
@@ -141,15 +163,44 @@ impl Ledger {
     pub fn is_settled(&self, planned: u64) -> bool {
         self.concluded == planned
             && self.clients_in_sync == self.clients.len()
-            && self
-                .subscriptions
-                .iter()
-                .all(|subscription| self.is_current(subscription.key, subscription.holds))
+            && self.stale_subscriptions().next().is_none()
     }
 
     /// Whether `seen` is the key's newest acknowledged value, or one that may have replaced it.
     pub fn is_current(&self, key: u32, seen: Seen) -> bool {
-        self.keys[key as usize].is_current(seen)
+        self.is_current_for(None, key, seen)
+    }
+
+    fn is_current_for(&self, subscription: Option<u32>, key: u32, seen: Seen) -> bool {
+        match self.rollouts.iter().find(|rollout| rollout.keys.contains(&key)) {
+            Some(rollout) => rollout.is_current(subscription, seen),
+            None => self.keys[key as usize].is_current(seen),
+        }
+    }
+
+    fn is_stale(&self, subscription: u32) -> bool {
+        let Subscription { key, holds, .. } = self.subscriptions[subscription as usize];
+        !self.is_current_for(Some(subscription), key, holds)
+    }
+
+    fn stale_subscriptions(&self) -> impl Iterator<Item = u32> {
+        (0..self.subscriptions.len() as u32).filter(|&subscription| self.is_stale(subscription))
+    }
+
+    /// How far a rollout's newest step has got.
+    pub fn step_progress(&self, rollout: usize) -> StepProgress {
+        let rollout = &self.rollouts[rollout];
+        let stale =
+            rollout.subscriptions().filter(|&subscription| self.is_stale(subscription)).count() as u64;
+        StepProgress { affected: rollout.affected(), stale, last_arrival: rollout.last_arrival }
+    }
+
+    pub fn strain(&self, now: Duration) -> Strain {
+        let oldest_open =
+            self.keys.iter().filter_map(|log| Some(log.open.front()?.sent.arrival.planned)).min();
+        let mut strain = self.strain.clone();
+        strain.took(now.saturating_sub(oldest_open.unwrap_or(now)));
+        strain
     }
 
     pub fn counts(&self) -> Counts {
@@ -165,6 +216,14 @@ impl Ledger {
     /// The publishes that are still kept because someone waits for them.
     pub fn open_publishes(&self) -> usize {
         self.keys.iter().map(|log| log.open.len()).sum()
+    }
+
+    fn conclude(&mut self, latency: Duration, outcome: &Outcome) {
+        self.concluded += 1;
+        self.strain.took(latency);
+        if let Outcome::Failed(error) | Outcome::Unknown(error) = outcome {
+            self.strain.error(error);
+        }
     }
 
     fn set_in_sync(&mut self, client: u32, in_sync: bool) {
@@ -195,12 +254,22 @@ impl Ledger {
         }
     }
 
-    fn fetched(&mut self, Fetch { subscription, learned_at, at, seen, trigger, lateness }: Fetch) {
-        let (subscription, tally) = (&mut self.subscriptions[subscription as usize], &mut self.tally);
+    fn fetched(&mut self, Fetch { subscription: number, learned_at, at, seen, trigger, lateness }: Fetch) {
+        let (subscription, tally) = (&mut self.subscriptions[number as usize], &mut self.tally);
         let log = &mut self.keys[subscription.key as usize];
         tally.fetches += u64::from(log.measuring);
         self.started += u64::from(!std::mem::replace(&mut subscription.has_fetched, true));
 
+        if let Some(rollout) =
+            self.rollouts.iter_mut().find(|rollout| rollout.keys.contains(&subscription.key))
+        {
+            tally.invented += u64::from(seen == Seen::Foreign);
+            tally.misdirected += u64::from(rollout.is_misdirected(Some(number), seen));
+            if std::mem::replace(&mut subscription.holds, seen) != seen {
+                rollout.last_arrival = rollout.last_arrival.max(at);
+            }
+            return;
+        }
         let invented = log.is_invented(seen);
         let held = std::mem::replace(&mut subscription.holds, if invented { Seen::Foreign } else { seen });
         let version = match (held, subscription.holds) {
@@ -217,6 +286,7 @@ impl Ledger {
             Trigger::Resync => Cause::Resync,
         };
         for entry in log.between(subscription.cursor, version) {
+            self.strain.took(at.saturating_sub(entry.sent.arrival.planned));
             let late_then = entry.sent.lateness.get(lateness.thread).copied().unwrap_or_default();
             let delivered_by = (entry.sent.sequence == version).then_some(cause);
             entry.reach(
@@ -251,7 +321,6 @@ impl Ledger {
         let (log, tally) = (&mut self.keys[key as usize], &mut self.tally);
         let entry = log.open.back_mut().expect("an answer follows a send");
         let (arrival, sequence) = (entry.sent.arrival, entry.sent.sequence);
-        self.concluded += 1;
         let fate = if *outcome == Outcome::Acked { Fate::Acked(at) } else { Fate::NotAcked };
         let Fate::InFlight(early) = std::mem::replace(&mut entry.fate, fate) else {
             panic!("a publish is answered once")
@@ -273,6 +342,7 @@ impl Ledger {
             tally.excluded += if *outcome == Outcome::Acked { 0 } else { log.subscribers.into() };
         }
         log.trim();
+        self.conclude(at.saturating_sub(arrival.planned), outcome);
     }
 
     fn unsent(&mut self, arrival: Arrival, at: Duration) {

@@ -1,5 +1,6 @@
 //! What the drivers tell the ledger. All times are on one clock.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use confstorm_client::{CallError, Trigger};
@@ -18,6 +19,7 @@ pub enum Observation {
     },
     Disconnected {
         client: u32,
+        reason: Arc<str>,
     },
     /// The server has confirmed all of this client's keys.
     InSync {
@@ -48,6 +50,17 @@ pub enum Observation {
         outcome: Outcome,
         seen: Option<Seen>,
         lag: Duration,
+    },
+    /// A read is still unanswered, past the abort rule's limit.
+    Overdue {
+        waited: Duration,
+    },
+    /// It must be reported before the step's writes leave.
+    StepBegun {
+        rollout: usize,
+    },
+    StepFailed {
+        rollout: usize,
     },
     Unsent {
         arrival: Arrival,
@@ -104,7 +117,7 @@ impl Outcome {
             Ok(Response::Refused(refusal)) => Self::Unknown(refusal.to_string()),
             Ok(Response::NotFound) => Self::Failed("the config was not found".to_owned()),
             Ok(_) => Self::Unknown("the reply had another request's type".to_owned()),
-            Err(error @ CallError::NotConnected) => Self::Failed(error.to_string()),
+            Err(error @ CallError::Unsent(_)) => Self::Failed(error.to_string()),
             Err(error @ CallError::Lost(_)) => Self::Unknown(error.to_string()),
         }
     }

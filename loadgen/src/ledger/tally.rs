@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::key_log::Reached;
 use super::timing::{Judged, Timing};
 use super::{Outcome, Sent};
+use crate::report::words::printable;
 use crate::result::Causes;
 
 /// What made a client fetch.
@@ -49,6 +50,7 @@ pub struct Tally {
     pub lag: Timing,
 
     pub invented: u64,
+    pub misdirected: u64,
     pub rollbacks: u64,
 }
 
@@ -82,8 +84,7 @@ impl Calls {
                 error
             }
         };
-        // The text is the server's, and ends up on a terminal.
-        self.first_error.get_or_insert_with(|| error.chars().filter(|c| !c.is_control()).take(200).collect());
+        self.first_error.get_or_insert_with(|| printable(error));
     }
 }
 

@@ -53,6 +53,7 @@ impl Fleet {
                     let (first, start) = (index % servers.count(), started + member.starts_after);
                     let mut client =
                         Client::new(member.profile.clone(), servers.count(), first, member.seed, start);
+                    client.set_origin(member.origin.clone());
                     // Not yet connected, so there is no output.
                     client.handle(started, Input::Watch(shared.plan.watched_by(member)), &mut Vec::new());
                     let rng = Xoshiro128PlusPlus::seed_from_u64(!member.seed);
@@ -86,20 +87,22 @@ impl Host for Subscriber {
             Event::Ready { .. } => {
                 Observation::Connected { client, planned: shared.started + member.starts_after, at }
             }
-            Event::Down { .. } => Observation::Disconnected { client },
+            Event::Down { reason } => Observation::Disconnected { client, reason },
             Event::InSync => Observation::InSync { client },
             Event::Notified { slot } => {
                 Observation::Notified { client, subscription: subscription(slot), at }
             }
-            Event::Fetched { slot, document, trigger, learned_at } => {
+            Event::Fetched { slot, document, trigger, learned_at, .. } => {
                 let subscription = subscription(slot);
-                let seen = shared
-                    .plan
-                    .identify(shared.plan.subscriptions[subscription as usize], document.as_deref());
+                let seen = shared.plan.identify(
+                    shared.plan.subscriptions[subscription as usize],
+                    document.as_ref().map(|document| document.content.text()),
+                );
                 let lateness = Lateness { thread: shared.thread, total: shared.gauge.lateness(at) };
                 Observation::Fetched(Fetch { subscription, learned_at, at, seen, trigger, lateness })
             }
-            Event::Answer { .. } => return,
+            // A key that is denied stays behind, which the ledger sees.
+            Event::Answer { .. } | Event::Leaving | Event::Denied { .. } => return,
         });
     }
 

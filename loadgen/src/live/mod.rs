@@ -3,47 +3,64 @@
 //! Threads: the caller's coordinates; one paces; one publishes and reads; one keeps the ledger; the rest
 //! run the clients.
 
-mod admin_api;
+mod cleanup;
 mod conductor;
 mod fleet;
 mod lane;
 mod launcher;
 mod nodes;
+mod observer;
 mod pacer;
+mod pool;
 mod preflight;
 mod progress;
 mod recorder;
 mod resources;
+mod rollouts;
 mod senders;
+mod target;
 mod window;
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-pub use admin_api::Login;
+pub use cleanup::Leftovers;
 use conductor::Conductor;
 pub use preflight::{Limits, preflight};
 pub use progress::{Phase, Progress};
 use resources::Meter;
+pub use target::Target;
 
+use crate::abort::Abort;
 use crate::plan::Plan;
-use crate::result::RunResult;
+use crate::result::{RunResult, Verdict};
 use crate::scenario::Scenario;
 
 /// What the run drives.
 pub enum Servers {
     /// `program serve`, started for this run.
     Own { program: PathBuf },
-    /// Running servers, by their main ports, and the processes whose cost to read.
-    Targets { addresses: Vec<SocketAddr>, pids: Vec<u32>, login: Option<Login> },
+    /// Running servers, and the processes whose cost to read.
+    Targets { target: Target, pids: Vec<u32> },
 }
 
 /// Why a run could not be completed.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct RunError(String);
+
+impl From<RunError> for Abort {
+    fn from(error: RunError) -> Self {
+        Self { verdict: Verdict::Error, reason: error.0 }
+    }
+}
+
+impl From<std::io::Error> for Abort {
+    fn from(error: std::io::Error) -> Self {
+        RunError::from(error).into()
+    }
+}
 
 impl From<std::io::Error> for RunError {
     fn from(error: std::io::Error) -> Self {
@@ -62,17 +79,22 @@ pub async fn run(
 ) -> RunResult {
     // Before the plan is made, so that its memory counts as the clients'.
     let own_meter = Meter::new(&[std::process::id()]);
-    let plan = Arc::new(Plan::new(scenario, rand::random()));
+    let namespace = match servers {
+        Servers::Own { .. } => "",
+        Servers::Targets { target, .. } => &target.namespace,
+    };
+    let plan = Arc::new(Plan::new(scenario, rand::random(), namespace));
     let started_at = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
     let mut result = RunResult::begin(name, scenario, &plan.group, started_at, resources::machine());
+    result.namespace = namespace.to_owned();
     let mut conductor = Conductor::new(scenario, plan, own_meter, show_progress);
     let outcome = tokio::select! {
         outcome = conductor.conduct(servers, &mut result) => outcome,
-        () = interrupt => Err(RunError("the run was interrupted".to_owned())),
+        () = interrupt => Err(RunError("the run was interrupted".to_owned()).into()),
     };
     match outcome {
         Ok(()) => crate::verdict::judge(&mut result),
-        Err(error) => result.reasons.push(error.0),
+        Err(Abort { verdict, reason }) => (result.verdict, result.reasons) = (verdict, vec![reason]),
     }
     conductor.clean_up(&mut result.warnings).await;
     result

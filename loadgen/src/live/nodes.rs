@@ -1,163 +1,138 @@
-//! The servers under test, and the untimed calls to them: seeding, reading back, and cleaning up.
+//! The servers under test, and the untimed calls to them: seeding, rollouts, reading back, and cleaning up.
 
-use std::net::SocketAddr;
-use std::pin::pin;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use confstorm_client::live::{Caller, ServerList};
-use confstorm_client::{Client, Profile};
-use confstorm_proto::{ErrorCode, GRPC_PORT_OFFSET, Refusal, Request, Response, ServerStats};
+use confstorm_client::live::{Authenticator, ServerList};
+use confstorm_client::{Address, ConfigClient, Error, Publish, Version};
+use confstorm_proto::ServerStats;
 use confstorm_wire::Clock;
-use futures_util::{Stream, StreamExt, TryStreamExt, future, stream};
-
-use tokio::sync::watch;
+use futures_util::{StreamExt, TryStreamExt, future, stream};
 use tokio::task::JoinSet;
 
-use super::RunError;
-use super::admin_api::{self, Grant, Login};
+use super::{RunError, Target, cleanup};
 use crate::content::Seen;
+use crate::footprint::{self, Footprint};
 use crate::plan::Plan;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
-const CALL_PATIENCE: Duration = Duration::from_secs(20);
-const LOGIN_RETRY: Duration = Duration::from_secs(1);
+pub const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const STATS_PATIENCE: Duration = Duration::from_secs(2);
 const REREAD_PAUSE: Duration = Duration::from_millis(100);
+/// Reads of an address's counters, to see whether one node answers them all.
+const BALANCER_PROBES: usize = 8;
 
 pub struct Nodes {
-    /// The main ports.
-    pub addresses: Vec<SocketAddr>,
     /// All of them, for clients that may fail over.
     pub all: Arc<ServerList>,
-    each: Vec<Arc<ServerList>>,
-    /// One connection to each node.
-    control: Vec<Caller>,
-    token: watch::Sender<Option<String>>,
-    /// The renewal of the token, which ends with this.
-    renewal: JoinSet<()>,
-    profile: Arc<Profile>,
+    /// For writes. It fails over too.
+    writer: ConfigClient,
+    /// For reading back: one to each node, or several to each balancer.
+    probes: Vec<(Address, ConfigClient)>,
+    /// Whether an address stands for several nodes, so that one's counters would mislead.
+    balanced: bool,
+    _token_renewal: JoinSet<()>,
     plan: Arc<Plan>,
     clock: Clock,
 }
 
 impl Nodes {
+    /// Returns once every address has answered. It has written nothing.
     pub async fn connect(
-        addresses: Vec<SocketAddr>,
+        target: &Target,
         plan: Arc<Plan>,
         clock: Clock,
+        warnings: &mut Vec<String>,
     ) -> Result<Self, RunError> {
-        let profile = Arc::new(Profile::java());
-        let grpc =
-            |main: &SocketAddr| SocketAddr::new(main.ip(), main.port().saturating_add(GRPC_PORT_OFFSET));
-        let list = |mains: &[SocketAddr]| {
-            let list = ServerList::new(&mains.iter().map(grpc).collect::<Vec<_>>(), &profile);
-            list.map(Arc::new).map_err(|error| RunError(format!("a target's address is not usable: {error}")))
+        let failed = |error: Error| RunError(explain(&error, &target.namespace));
+        let mut probes = Vec::new();
+        for address in target
+            .addresses
+            .iter()
+            .flat_map(|address| std::iter::repeat_n(address, target.probes_per_address()))
+        {
+            let (client, give_up) = (
+                target.client(std::slice::from_ref(address)).map_err(failed)?,
+                clock.now() + CONNECT_PATIENCE,
+            );
+            while let Err(error) = client.get(footprint::DATA_ID, &plan.group).await {
+                if !matches!(error, Error::Unavailable(_)) || clock.now() >= give_up {
+                    return Err(RunError(format!("the harness could not use {address}: {}", failed(error))));
+                }
+                tokio::time::sleep(REREAD_PAUSE).await;
+            }
+            probes.push((address.clone(), client));
+        }
+        let (all, mut token_renewal) = (Arc::new(target.server_list().map_err(failed)?), JoinSet::new());
+        if let Some(login) = target.login.clone() {
+            let authenticator = Authenticator::new(all.clone(), login);
+            authenticator.ensure().await.map_err(failed)?;
+            token_renewal.spawn(async move { authenticator.keep_fresh().await });
+        }
+        let writer = match &probes[..] {
+            [(_, only)] => only.clone(),
+            _ => target.client(&target.addresses).map_err(failed)?,
         };
-        let (all, each) = (list(&addresses)?, addresses.chunks(1).map(list).collect::<Result<_, _>>()?);
         let mut nodes = Self {
-            addresses,
             all,
-            each,
-            control: Vec::new(),
-            token: watch::Sender::new(None),
-            renewal: JoinSet::new(),
-            profile,
+            writer,
+            probes,
+            balanced: target.balanced_nodes.is_some(),
+            _token_renewal: token_renewal,
             plan,
             clock,
         };
-        for (index, main) in nodes.addresses.iter().enumerate() {
-            let caller = nodes.caller(Some(index as u32), 0);
-            Self::await_connection(
-                &caller,
-                &format!("the harness, at {} (the gRPC port of {main}),", grpc(main)),
-            )
-            .await?;
-            nodes.control.push(caller);
+        if nodes.answer_as_several().await {
+            nodes.balanced = true;
+            warnings.push("several nodes answer at one address, and only one was read back: say how many with --load-balancer".to_owned());
         }
         Ok(nodes)
     }
 
-    /// Logs in once for all clients, and again before each token expires.
-    pub async fn log_in(&mut self, login: Login) -> Result<(), RunError> {
-        let lists: Vec<_> = self.each.iter().chain([&self.all]).cloned().collect();
-        let (addresses, token) = (self.addresses.clone(), self.token.clone());
-        let put_to_use = move |grant: Grant| {
-            lists.iter().for_each(|list| list.set_token(&grant.access_token));
-            token.send_replace(Some(grant.access_token));
-            (Duration::from_secs(grant.token_ttl.into()) / 2).max(LOGIN_RETRY)
-        };
-        let first = admin_api::log_in(&addresses, &login).await;
-        let mut pause = put_to_use(first.map_err(|error| RunError(format!("the login failed at {error}")))?);
-        self.renewal.spawn(async move {
-            loop {
-                tokio::time::sleep(pause).await;
-                pause = admin_api::log_in(&addresses, &login).await.map_or(LOGIN_RETRY, &put_to_use);
+    async fn answer_as_several(&self) -> bool {
+        let mut boots = Vec::new();
+        while boots.len() < BALANCER_PROBES
+            && let Some(stats) = self.stats().await
+        {
+            boots.push(stats.into_iter().map(|node| node.boot_id).collect::<Vec<_>>());
+        }
+        boots.windows(2).any(|pair| pair[0] != pair[1])
+    }
+
+    /// Publishes the footprint, if there is one, and then version 0 of every key.
+    pub async fn seed(&self, footprint: Option<&Footprint>, namespace: &str) -> Result<(), RunError> {
+        let seeded = async {
+            if let Some(footprint) = footprint {
+                self.writer.publish(footprint::DATA_ID, &self.plan.group, &footprint.to_json()).await?;
             }
-        });
-        Ok(())
-    }
-
-    /// A new connection, on the current runtime: to one node, or else to the `turn`th with fail-over.
-    pub fn caller(&self, node: Option<u32>, turn: usize) -> Caller {
-        let servers = node.map_or(&self.all, |node| &self.each[node as usize]).clone();
-        let client = Client::new(
-            self.profile.clone(),
-            servers.count(),
-            turn % servers.count(),
-            turn as u64,
-            self.clock.now(),
-        );
-        Caller::spawn(client, servers, self.clock)
-    }
-
-    pub async fn await_connection(caller: &Caller, who: &str) -> Result<(), RunError> {
-        caller
-            .connected(CONNECT_PATIENCE)
-            .await
-            .map_err(|reason| RunError(format!("{who} could not connect: {reason}")))
-    }
-
-    /// Publishes version 0 of every key.
-    pub async fn seed(&self) -> Result<(), RunError> {
-        let seeded =
-            self.write_all(|key| self.plan.publish(key, 0), &Response::Published).try_collect().await;
-        let hint = |error: &ControlError| match error {
-            ControlError::Refused(refusal) if refusal.code == ErrorCode::FORBIDDEN => {
-                " (CONFSTORM_USERNAME and CONFSTORM_PASSWORD must name a user who may read and write :confstorm-*:*)"
-            }
-            _ => "",
+            self.write(0..self.plan.key_count(), &Version::Formal, Some(0)).await
         };
-        seeded.map_err(|error| {
-            RunError(format!("the server did not store the run's configs: {error}{}", hint(&error)))
+        seeded.await.map_err(|error| {
+            RunError(format!("the server did not store the run's configs: {}", explain(&error, namespace)))
         })
     }
 
-    /// Goes on past a refusal, and stops only when the server no longer answers.
-    pub async fn remove_keys(&self) -> Result<(), ControlError> {
-        let mut removals = pin!(self.write_all(|key| self.plan.remove(key), &Response::Removed));
-        let mut outcome = Ok(());
-        while let Some(removal) = removals.next().await {
-            if let Err(ControlError::Unanswered(_)) = removal {
-                return removal;
+    /// Publishes the content of this number as a version of each key, or else removes the version.
+    pub async fn write(
+        &self,
+        keys: Range<u32>,
+        version: &Version,
+        sequence: Option<u32>,
+    ) -> Result<(), Error> {
+        let (plan, how) = (&self.plan, Publish { version: version.clone(), ..Publish::default() });
+        let write = async |key: u32| match sequence {
+            Some(sequence) => {
+                self.writer
+                    .publish_with(plan.data_id(key), &plan.group, &plan.text(key, sequence), how.clone())
+                    .await
             }
-            outcome = outcome.and(removal);
-        }
-        outcome
+            None => self.writer.remove_version(plan.data_id(key), &plan.group, version).await,
+        };
+        stream::iter(keys).map(write).buffer_unordered(self.concurrency()).try_collect().await
     }
 
-    fn write_all(
-        &self,
-        request: impl Fn(u32) -> Request,
-        success: &Response,
-    ) -> impl Stream<Item = Result<(), ControlError>> {
-        let caller = self.control.iter().find(|caller| caller.is_connected()).unwrap_or(&self.control[0]);
-        let write = move |request| async move {
-            match call(caller, request).await? {
-                response if response == *success => Ok(()),
-                _ => Err(ControlError::WrongType),
-            }
-        };
-        stream::iter(0..self.plan.key_count()).map(request).map(write).buffer_unordered(self.concurrency())
+    pub async fn remove(&self, footprint: &Footprint) -> Result<(), Error> {
+        cleanup::remove(&self.writer, &self.plan.group, footprint).await
     }
 
     /// Reads every key from every node. A key that is not current is read again until `deadline`,
@@ -166,16 +141,15 @@ impl Nodes {
         &self,
         is_current: impl Fn(u32, Seen) -> bool,
         deadline: Duration,
-    ) -> Vec<Result<Vec<Seen>, ControlError>> {
-        let read_node = async |caller: &Caller| {
-            let mut values = vec![Seen::Absent; self.plan.key_count() as usize];
-            let mut keys: Vec<u32> = (0..self.plan.key_count()).collect();
+    ) -> Vec<(&Address, Result<Vec<Seen>, Error>)> {
+        let plan = &self.plan;
+        let read_node = async |client: &ConfigClient| {
+            let mut values = vec![Seen::Foreign; plan.key_count() as usize];
+            let mut keys: Vec<u32> = (0..plan.key_count()).collect();
             loop {
-                let read = async |key: u32| match call(caller, self.plan.query(key)).await? {
-                    Response::Config(document) => {
-                        Ok::<_, ControlError>((key, self.plan.identify(key, Some(&document))))
-                    }
-                    _ => Ok((key, Seen::Absent)),
+                let read = async |key: u32| {
+                    let config = client.get(plan.data_id(key), &plan.group).await?;
+                    Ok((key, plan.identify(key, config.as_ref().map(|config| config.content()))))
                 };
                 let reads = stream::iter(keys.iter().copied()).map(read).buffer_unordered(self.concurrency());
                 let outcome =
@@ -187,16 +161,18 @@ impl Nodes {
                 tokio::time::sleep(REREAD_PAUSE).await;
             }
         };
-        future::join_all(self.control.iter().map(read_node)).await
+        future::join_all(self.probes.iter().map(async |(address, client)| (address, read_node(client).await)))
+            .await
     }
 
-    /// Every node's counters, if all of them are confstorm servers.
+    /// Every node's counters, if all of them are confstorm servers that can be told apart.
     pub async fn stats(&self) -> Option<Vec<ServerStats>> {
-        let token = self.token.borrow().clone();
-        future::join_all(self.addresses.iter().map(|&node| admin_api::stats(node, token.as_deref())))
-            .await
-            .into_iter()
-            .collect()
+        if self.balanced {
+            return None;
+        }
+        let of_node =
+            async |node| tokio::time::timeout(STATS_PATIENCE, self.all.only(node).stats()).await.ok()?.ok();
+        future::join_all((0..self.all.count()).map(of_node)).await.into_iter().collect()
     }
 
     /// Enough calls to share commits, and few enough that large configs do not pile up in memory.
@@ -205,23 +181,11 @@ impl Nodes {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum ControlError {
-    #[error("error {}: {}", .0.code.0, .0.message.escape_debug())]
-    Refused(Refusal),
-    #[error("the reply had another request's type")]
-    WrongType,
-    #[error("{0}")]
-    Unanswered(Arc<str>),
-}
-
-async fn call(caller: &Caller, request: Request) -> Result<Response, ControlError> {
-    if !caller.is_connected() {
-        caller.connected(CONNECT_PATIENCE).await.map_err(ControlError::Unanswered)?;
-    }
-    match tokio::time::timeout(CALL_PATIENCE, caller.call(request)).await {
-        Ok(Ok(Response::Refused(refusal))) => Err(ControlError::Refused(refusal)),
-        Ok(result) => result.map_err(|error| ControlError::Unanswered(error.to_string().into())),
-        Err(_) => Err(ControlError::Unanswered(format!("no answer in {CALL_PATIENCE:?}").into())),
+fn explain(error: &Error, namespace: &str) -> String {
+    match error {
+        Error::Denied(_) => format!(
+            "{error} (CONFSTORM_USERNAME and CONFSTORM_PASSWORD must name a user who may read and write {namespace}:confstorm-*:*)"
+        ),
+        _ => error.to_string(),
     }
 }

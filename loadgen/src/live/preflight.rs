@@ -41,7 +41,15 @@ pub fn preflight(scenario: &Scenario, servers: &Servers, limits: Limits) -> Resu
                 "remove them, or add --set 'cluster.settings={}'",
             ));
         }
-        Servers::Targets { addresses, .. } => addresses.len() as u64,
+        Servers::Targets { .. } if scenario.cluster.tls => {
+            let message = "this is for a server that the run starts, and a --target is already running";
+            return Err(Problem::new(
+                &["cluster", "tls"],
+                message,
+                "remove it, and write the target as https://HOST:PORT",
+            ));
+        }
+        Servers::Targets { target, .. } => target.addresses.len() as u64,
     };
     for (operation, name, load) in scenario.loads() {
         if let Some(node) = load.node.filter(|&node| u64::from(node) >= nodes) {
@@ -53,13 +61,24 @@ pub fn preflight(scenario: &Scenario, servers: &Servers, limits: Limits) -> Resu
             ));
         }
     }
-    check_sockets(scenario, nodes, limits)
+    let probes = match servers {
+        Servers::Own { .. } => 1,
+        Servers::Targets { target, .. } => nodes * target.probes_per_address() as u64,
+    };
+    check_sockets(scenario, nodes, probes, limits)
 }
 
 fn check_own_cluster(scenario: &Scenario) -> Result<(), Problem> {
     if scenario.cluster.nodes != 1 {
         let hint = "use 1, or start the nodes yourself and name them with --target";
         return Err(Problem::new(&["cluster", "nodes"], "this version starts a single server", hint));
+    }
+    if scenario.cluster.settings.contains_key("tls") {
+        return Err(Problem::new(
+            &["cluster", "settings", "tls"],
+            "the run makes its own certificate",
+            "write cluster.tls = true instead",
+        ));
     }
     match ["bind", "port", "data_dir"].into_iter().find(|name| scenario.cluster.settings.contains_key(*name))
     {
@@ -70,13 +89,13 @@ fn check_own_cluster(scenario: &Scenario) -> Result<(), Problem> {
     }
 }
 
-fn check_sockets(scenario: &Scenario, nodes: u64, limits: Limits) -> Result<(), Problem> {
+fn check_sockets(scenario: &Scenario, nodes: u64, probes: u64, limits: Limits) -> Result<(), Problem> {
     let fleets = scenario.clients.iter().map(|(name, fleet)| (fleet.count, ["clients", name, "count"]));
     let loads = scenario
         .loads()
         .map(|(operation, name, load)| (load.connections, [operation.table(), name, "connections"]));
     let users: Vec<(u32, [&str; 3])> = fleets.chain(loads).collect();
-    let sockets = nodes + users.iter().map(|(count, _)| u64::from(*count)).sum::<u64>();
+    let sockets = probes + users.iter().map(|(count, _)| u64::from(*count)).sum::<u64>();
     let largest = users.iter().max_by_key(|(count, _)| count).map_or(&[][..], |(_, path)| path);
     // Each thread's runtime holds a few as well.
     let descriptors = sockets + SPARE_DESCRIPTORS + 4 * super::client_threads(scenario) as u64;

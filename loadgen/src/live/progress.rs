@@ -14,23 +14,26 @@ pub enum Phase {
     Measuring,
     Draining,
     Checking,
+    CleaningUp,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Progress {
+pub struct Progress<'a> {
     pub phase: Phase,
     /// Time spent in this phase, and its length if that is fixed.
     pub elapsed: Duration,
     pub length: Option<Duration>,
+    pub group: &'a str,
     pub clients: u64,
     pub counts: Counts,
 }
 
-impl fmt::Display for Progress {
+impl fmt::Display for Progress<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = match self.phase {
-            Phase::Starting => return f.write_str("starting: storing the configs"),
+            Phase::Starting => return write!(f, "starting: storing the configs in group {}", self.group),
             Phase::Checking => return f.write_str("checking: reading every key back"),
+            Phase::CleaningUp => return f.write_str("cleaning up"),
             Phase::Connecting => "connecting",
             Phase::WarmingUp => "warming up",
             Phase::Measuring => "measuring",

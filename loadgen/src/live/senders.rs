@@ -1,27 +1,29 @@
 //! The publishers and readers. They have their own thread, so a wave of pushes does not delay a send.
 
 use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use confstorm_client::CallError;
-use confstorm_client::live::Caller;
 use confstorm_proto::{Request, Response};
 use confstorm_wire::Clock;
-use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use super::RunError;
 use super::lane::{LagGauge, Lane};
 use super::nodes::Nodes;
+use super::pool::Pool;
 use super::recorder::Reporter;
 use crate::dispatch::{Admission, WriteGate};
 use crate::ledger::{Observation, Outcome, Sent, Timing};
 use crate::plan::Plan;
-use crate::scenario::{Load, Operation, Scenario};
+use crate::scenario::{Operation, Scenario};
 use crate::schedule::Arrival;
 
 /// Calls that are due and not yet picked up: room for the largest burst. Past it, a call is unsent.
@@ -47,22 +49,29 @@ impl Senders {
         client_gauges: Vec<Arc<LagGauge>>,
     ) -> Result<Self, RunError> {
         let lane = Lane::spawn("senders", clock)?;
-        let pools: Vec<Pool> = {
-            let _on_lane = lane.runtime.enter();
-            let pool = |(_, _, load): (_, _, &Load)| Pool {
-                callers: (0..load.connections)
-                    .map(|index| Arc::new(nodes.caller(load.node, index as usize)))
-                    .collect(),
-                turn: 0,
-            };
-            scenario.loads().map(pool).collect()
-        };
-        for caller in pools.iter().flat_map(|pool| &pool.callers) {
-            Nodes::await_connection(caller, "a publisher or reader").await?;
+        let mut pools = Vec::new();
+        for (operation, name, load) in scenario.loads() {
+            let (load, servers) = (load.clone(), nodes.all.clone());
+            let pool = lane.runtime.spawn(async move { Pool::connect(&load, &servers, clock).await }).await;
+            let failed =
+                |reason| RunError(format!("{}.{name} could not connect: {reason}", operation.table()));
+            pools.push(pool.map_err(io::Error::from)?.map_err(failed)?);
         }
+        let patience = scenario.abort.latency.map(|limit| limit.0);
         let gate = WriteGate::new(plan.key_count());
         let (gauge, calls, schedule_lag) = (lane.gauge.clone(), FuturesUnordered::new(), Timing::default());
-        let sender = Sender { plan, clock, reporter, gauge, client_gauges, pools, gate, calls, schedule_lag };
+        let sender = Sender {
+            plan,
+            clock,
+            reporter,
+            gauge,
+            client_gauges,
+            pools,
+            gate,
+            calls,
+            schedule_lag,
+            patience,
+        };
         let ((arrivals, due), (stop, stopped)) = (mpsc::channel(QUEUE), oneshot::channel());
         let task = lane.runtime.spawn(sender.run(due, stopped));
         Ok(Self { lane, arrivals, stop, task })
@@ -76,31 +85,23 @@ impl Senders {
     }
 }
 
-/// One load's connections.
-struct Pool {
-    callers: Vec<Arc<Caller>>,
-    turn: usize,
-}
-
-impl Pool {
-    /// The next one that is connected, if any is.
-    fn next_caller(&mut self) -> Arc<Caller> {
-        for _ in 0..self.callers.len() {
-            self.turn = (self.turn + 1) % self.callers.len();
-            if self.callers[self.turn].is_connected() {
-                break;
-            }
-        }
-        self.callers[self.turn].clone()
-    }
-}
-
 /// A call that has been picked up.
 #[derive(Clone, Copy)]
 struct Due {
     arrival: Arrival,
     picked_at: Duration,
     lateness_then: Duration,
+}
+
+/// A call that is out.
+struct Pending(Due, BoxFuture<'static, Result<Response, CallError>>);
+
+impl Future for Pending {
+    type Output = (Due, Result<Response, CallError>);
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.1.poll_unpin(cx).map(|result| (self.0, result))
+    }
 }
 
 struct Sender {
@@ -111,8 +112,10 @@ struct Sender {
     client_gauges: Vec<Arc<LagGauge>>,
     pools: Vec<Pool>,
     gate: WriteGate<Due>,
-    calls: FuturesUnordered<BoxFuture<'static, (Due, Result<Response, CallError>)>>,
+    calls: FuturesUnordered<Pending>,
     schedule_lag: Timing,
+    /// The abort rule's limit on latency.
+    patience: Option<Duration>,
 }
 
 impl Sender {
@@ -135,8 +138,9 @@ impl Sender {
             self.gate.abandon().map(|call| call.arrival).chain(std::iter::from_fn(|| due.try_recv().ok()));
         unsent.for_each(|arrival| self.reporter.report(Observation::Unsent { arrival, at }));
         let _ = tokio::time::timeout(grace, self.collect_answers()).await;
-        self.pools.iter().flat_map(|pool| &pool.callers).for_each(|caller| caller.close());
-        self.collect_answers().await;
+        for Pending(call, _) in std::mem::take(&mut self.calls) {
+            self.answered(call, &Err(CallError::lost("no answer came")));
+        }
         self.schedule_lag
     }
 
@@ -182,8 +186,21 @@ impl Sender {
     }
 
     fn send(&mut self, call: Due, request: Request) {
-        let caller = self.pools[call.arrival.load as usize].next_caller();
-        self.calls.push(Box::pin(async move { (call, caller.call(request).await) }));
+        let mut answer = self.pools[call.arrival.load as usize].call(request);
+        // The ledger knows of the writes that are out, and not of the reads.
+        if let Some(patience) = self.patience.filter(|_| call.arrival.operation == Operation::Read) {
+            let (planned, clock, reporter) = (call.arrival.planned, self.clock, self.reporter.clone());
+            answer = Box::pin(async move {
+                if let Ok(result) =
+                    tokio::time::timeout_at(clock.instant(planned + patience).into(), &mut answer).await
+                {
+                    return result;
+                }
+                reporter.report(Observation::Overdue { waited: clock.now() - planned });
+                answer.await
+            });
+        }
+        self.calls.push(Pending(call, answer));
     }
 
     fn answered(&mut self, call: Due, result: &Result<Response, CallError>) {
@@ -192,7 +209,9 @@ impl Sender {
         match arrival.operation {
             Operation::Read => {
                 let seen = match result {
-                    Ok(Response::Config(document)) => Some(self.plan.identify(key, Some(document))),
+                    Ok(Response::Config(document)) => {
+                        Some(self.plan.identify(key, Some(document.content.text())))
+                    }
                     _ => None,
                 };
                 let outcome = Outcome::of(result, |_| seen.is_some());

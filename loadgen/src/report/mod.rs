@@ -1,6 +1,8 @@
 //! Renderings of a result.
 
+mod dry_run;
 mod screen;
 pub mod words;
 
+pub use dry_run::DryRun;
 pub use screen::Screen;

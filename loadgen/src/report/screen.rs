@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::words::{counted, decimal, grouped, percent};
-use crate::result::{Calls, Cost, Latency, Percentile, RunResult};
+use crate::result::{Calls, Cost, Latency, Percentile, RolloutStep, RunResult};
 
 /// Plain text, for a terminal or a CI log.
 pub struct Screen<'a>(pub &'a RunResult);
@@ -23,6 +23,7 @@ impl Display for Screen<'_> {
             ("Publishes", result.publish.iter().filter_map(|publish| calls(&publish.calls)).collect()),
             ("Reads", result.read.iter().filter_map(calls).collect()),
             ("Ledger", self.ledger().unwrap_or_default()),
+            ("Rollouts", self.rollouts()),
             ("Checks", self.checks().into_iter().collect()),
             ("Merging", self.merging().unwrap_or_default()),
             ("Retries", self.retries().unwrap_or_default()),
@@ -109,12 +110,37 @@ impl Screen<'_> {
         ])
     }
 
+    fn rollouts(&self) -> Vec<String> {
+        let steps = self
+            .0
+            .rollouts
+            .iter()
+            .flat_map(|(name, steps)| steps.iter().zip(1..).map(move |step| (name, step)));
+        let line = |(name, (step, number)): (_, (&RolloutStep, u32))| {
+            let outcome = step.settled_ms.map_or_else(
+                || "did not settle".to_owned(),
+                |millis| format!("settled in {} ms", decimal(millis)),
+            );
+            format!(
+                "{name} {number}: {:<9} changed {}, {outcome}",
+                step.action.word(),
+                counted(step.affected, "subscription")
+            )
+        };
+        steps.map(line).collect()
+    }
+
     fn checks(&self) -> Option<String> {
         let checks = self.0.checks?;
         let (lost, rollbacks) =
             (counted(checks.lost_writes, "lost write"), counted(checks.rollbacks, "rollback"));
+        let misdirected = if self.0.rollouts.is_empty() {
+            String::new()
+        } else {
+            format!("{} misdirected, ", grouped(checks.misdirected))
+        };
         Some(format!(
-            "{lost}, {} invented, {} stale at the end, {rollbacks}",
+            "{lost}, {} invented, {misdirected}{} stale at the end, {rollbacks}",
             grouped(checks.invented),
             grouped(checks.stale_at_end)
         ))

@@ -34,3 +34,8 @@ pub fn counted(number: u64, noun: &str) -> String {
 pub fn percent(part: f64, whole: f64) -> String {
     format!("{:.0}%", if whole > 0.0 { 100.0 * part / whole } else { 0.0 })
 }
+
+/// A server's text, made fit for a terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().filter(|c| !c.is_control()).take(200).collect()
+}

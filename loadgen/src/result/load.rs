@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::scenario::Action;
+
 /// A distribution in milliseconds, to three significant digits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Latency {
@@ -99,13 +101,16 @@ pub struct Causes {
     pub resync: u64,
 }
 
-/// The first three fail the run unless they are 0.
+/// The first four fail the run unless they are 0.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Checks {
     /// Keys whose newest acknowledged value no node held at the end.
     pub lost_writes: u64,
     /// Sightings of content that was never published, was damaged, or was refused.
     pub invented: u64,
+    /// Sightings of a rollout's version by a client that it was not meant for.
+    #[serde(default)]
+    pub misdirected: u64,
     /// Subscriptions and nodes without the newest acknowledged value after the drain.
     pub stale_at_end: u64,
     /// The nodes among those, including any that could not be read.
@@ -121,4 +126,18 @@ pub struct Clients {
     pub connected: u64,
     /// From a client's planned start to the end of its first handshake.
     pub connect_ms: Option<Latency>,
+}
+
+/// One step of a rollout. A rollout ends at the first step that fails or leaves a subscription stale.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct RolloutStep {
+    pub action: Action,
+    /// Subscriptions that the step gives another version, or none.
+    pub affected: u64,
+    /// Subscriptions that did not come to hold their version within the drain's length.
+    pub stale: u64,
+    /// From the step's start until its writes were acknowledged and every subscription held its version.
+    pub settled_ms: Option<f64>,
+    /// Why its writes failed.
+    pub error: Option<String>,
 }

@@ -7,11 +7,13 @@ mod load;
 mod metrics;
 mod stages;
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use cost::{Cost, Generator, Machine, NetOfLag, Server};
-pub use load::{Calls, Causes, Checks, Clients, Latency, Percentile, Phases, Publishes, Push};
+pub use load::{Calls, Causes, Checks, Clients, Latency, Percentile, Phases, Publishes, Push, RolloutStep};
 pub use metrics::{metric_paths, schema};
 pub use stages::{Merge, MergeStage, Retry, RetryStage, Stages, add_server_counts};
 
@@ -22,7 +24,7 @@ use crate::scenario::Scenario;
 /// Grows when a field is removed or changes its meaning.
 pub const SCHEMA_VERSION: u32 = 1;
 
-/// The result of one confstorm run. The measured sections are null if the run could not be completed.
+/// The result of one confstorm run. The measured sections are null if the run was aborted or could not be completed.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct RunResult {
     pub schema_version: u32,
@@ -42,11 +44,16 @@ pub struct RunResult {
     pub started_at: String,
     /// The group that held the run's keys.
     pub group: String,
+    /// Their namespace. Empty is the default one.
+    #[serde(default)]
+    pub namespace: String,
     pub publish: Option<Publishes>,
     pub read: Option<Calls>,
     pub push: Option<Push>,
     pub merge: Option<Merge>,
     pub retry: Option<Retry>,
+    #[serde(default)]
+    pub rollouts: BTreeMap<String, Vec<RolloutStep>>,
     pub checks: Option<Checks>,
     pub clients: Option<Clients>,
     pub server: Option<Server>,
@@ -118,11 +125,13 @@ impl RunResult {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             started_at,
             group: group.to_owned(),
+            namespace: String::new(),
             publish: None,
             read: None,
             push: None,
             merge: None,
             retry: None,
+            rollouts: BTreeMap::new(),
             checks: None,
             clients: None,
             server: None,

@@ -7,12 +7,14 @@ use confstorm_document::{Diagnostic, Problem, Source, closest};
 pub const DEFAULT_SCENARIO: &str = "quick";
 
 /// Names and texts.
-pub const BUILT_IN: [(&str, &str); 5] = [
+pub const BUILT_IN: [(&str, &str); 7] = [
     ("quick", include_str!("../../scenarios/quick.toml")),
     ("fanout", include_str!("../../scenarios/fanout.toml")),
     ("storm", include_str!("../../scenarios/storm.toml")),
     ("flaky-clients", include_str!("../../scenarios/flaky-clients.toml")),
     ("reads", include_str!("../../scenarios/reads.toml")),
+    ("every-sdk", include_str!("../../scenarios/every-sdk.toml")),
+    ("beta-rollout", include_str!("../../scenarios/beta-rollout.toml")),
 ];
 
 /// A built-in scenario by its name, or else a file.

@@ -5,12 +5,16 @@ use std::ops::RangeInclusive;
 
 use confstorm_client::Profile;
 use confstorm_document::{Problem, Size, Span, closest};
+use confstorm_proto::Tag;
 
-use super::{ConfigSet, Fleet, Load, Scenario};
+use super::{Action, ConfigSet, Fleet, Load, Rollout, Scenario, Step};
 use crate::content::HEADER_BYTES;
 
-const MAX_KEYS: u64 = 10_000_000;
+pub const MAX_KEYS: u64 = 10_000_000;
 const MAX_SUBSCRIPTIONS: u64 = 100_000_000;
+/// Their list fits the 32,768 characters that our server takes, in IPv6 too. Nacos takes 1,024.
+const MAX_BETA_ADDRESSES: usize = 800;
+const MAX_STEPS: usize = 100;
 const MAX_RATE: f64 = 1_000_000.0;
 /// With its line ends escaped, this still fits the 10 MiB reply that SDKs accept.
 const MAX_SIZE: Size = Size(10_000_000);
@@ -45,6 +49,10 @@ pub fn check(scenario: &Scenario) -> Result<(), Problem> {
     for (operation, name, load) in scenario.loads() {
         check_load(scenario, load).map_err(|problem| problem.under(&[operation.table(), name]))?;
     }
+    for (name, rollout) in &scenario.rollouts {
+        check_rollout(scenario, rollout).map_err(|problem| problem.under(&["rollouts", name]))?;
+    }
+    scenario.abort.latency.map_or(Ok(()), |limit| within(&["abort", "latency"], limit, PERIODS))?;
     if scenario.client_count() == 0 && scenario.loads().next().is_none() {
         let hint = "add clients, publishers or readers; `confstorm scenarios quick` prints an example";
         return Err(Problem::new(&[], "the scenario has nothing to do", hint));
@@ -65,6 +73,18 @@ fn check_fleet(scenario: &Scenario, fleet: &Fleet) -> Result<(), Problem> {
         ));
     }
     within(&["drop_acks"], fleet.drop_acks, 0.0..=1.0)?;
+    let of_streams = [
+        ("drop_acks", fleet.drop_acks > 0.0),
+        ("health_check", fleet.health_check.is_some()),
+        ("resync", fleet.resync.is_some()),
+    ];
+    if let Some((field, _)) = of_streams.into_iter().find(|(_, given)| *given && fleet.sdk.profile().polls())
+    {
+        let message =
+            format!("{} clients long-poll, so they have no acks, health checks or resyncs", fleet.sdk.word());
+        return Err(Problem::new(&[field], message, "remove it, or pick an SDK that uses gRPC"));
+    }
+    fleet.tag.as_deref().map_or(Ok(()), check_tag)?;
     fleet.connect_rate.map_or(Ok(()), |rate| within(&["connect_rate"], rate, 1.0..=MAX_RATE))?;
     fleet.health_check.map_or(Ok(()), |period| within(&["health_check"], period, PERIODS))?;
     fleet.resync.map_or(Ok(()), |period| within(&["resync"], period, PERIODS))
@@ -91,6 +111,78 @@ fn check_load(scenario: &Scenario, load: &Load) -> Result<(), Problem> {
         ));
     }
     Ok(())
+}
+
+fn check_rollout(scenario: &Scenario, rollout: &Rollout) -> Result<(), Problem> {
+    set_named(scenario, &rollout.configs)?;
+    let users = scenario
+        .loads()
+        .map(|(_, _, load)| &load.configs)
+        .chain(scenario.rollouts.values().map(|other| &other.configs));
+    if users.filter(|set| **set == rollout.configs).count() > 1 {
+        let message =
+            format!("a publisher, a reader or another rollout uses the set {:?} too", rollout.configs);
+        return Err(Problem::new(&["configs"], message, "give the rollout a set of its own"));
+    }
+    if !scenario.clients.values().any(|fleet| fleet.configs == rollout.configs && fleet.count > 0) {
+        let hint = format!("add a fleet with configs = {:?}", rollout.configs);
+        return Err(Problem::new(
+            &["configs"],
+            "no client listens to this set, so no step could be checked",
+            hint,
+        ));
+    }
+    if !(1..=MAX_STEPS).contains(&rollout.steps.len()) {
+        return Err(Problem::new(
+            &["steps"],
+            format!("there are {} steps", rollout.steps.len()),
+            format!("write 1 to {MAX_STEPS}"),
+        ));
+    }
+    let mut has_beta = false;
+    for (index, step) in rollout.steps.iter().enumerate() {
+        check_step(scenario, step, has_beta)
+            .map_err(|problem| problem.under(&["steps", &format!("[{index}]")]))?;
+        has_beta = (has_beta || step.action == Action::Beta) && step.action != Action::StopBeta;
+    }
+    Ok(())
+}
+
+fn check_step(scenario: &Scenario, step: &Step, has_beta: bool) -> Result<(), Problem> {
+    within(&["at"], step.at, Span::secs(0)..=scenario.duration)?;
+    let word = step.action.word();
+    let fields = [
+        ("clients", step.clients.is_some(), step.action == Action::Beta),
+        ("tag", step.tag.is_some(), matches!(step.action, Action::Tag | Action::Untag)),
+    ];
+    if let Some((field, given, _)) = fields.into_iter().find(|(_, given, needed)| given != needed) {
+        let (message, hint) = if given { ("takes no", "remove it") } else { ("needs", "add it") };
+        return Err(Problem::new(&[field], format!("{word} {message} `{field}`"), hint));
+    }
+    if step.action == Action::Promote && !has_beta {
+        return Err(Problem::new(&["do"], "there is no beta to promote", "put a beta step before it"));
+    }
+    if let Some(name) = &step.clients {
+        let addresses = scenario
+            .clients
+            .get(name)
+            .map_or(0, |fleet| fleet.addresses().take(MAX_BETA_ADDRESSES + 1).count());
+        if !(1..=MAX_BETA_ADDRESSES).contains(&addresses) {
+            let message = format!("a beta needs a fleet with 1 to {MAX_BETA_ADDRESSES} addresses");
+            return Err(Problem::new(
+                &["clients"],
+                message,
+                format!("give [clients.{name}] a line like ips = \"10.1.0.0/26\""),
+            ));
+        }
+    }
+    step.tag.as_deref().map_or(Ok(()), check_tag)
+}
+
+fn check_tag(tag: &str) -> Result<(), Problem> {
+    let fault = Tag::parse(Some(tag))
+        .map_or_else(|fault| Some(fault.0), |tag| tag.is_none().then(|| "the tag is blank".to_owned()));
+    fault.map_or(Ok(()), |fault| Err(Problem::new(&["tag"], fault, "write a short name, like \"blue\"")))
 }
 
 fn set_named<'a>(scenario: &'a Scenario, name: &str) -> Result<&'a ConfigSet, Problem> {

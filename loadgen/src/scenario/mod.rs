@@ -2,15 +2,22 @@
 
 mod builtin;
 mod check;
+mod choices;
+mod network;
 mod threshold;
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
 
 use confstorm_document::{Diagnostic, Size, Source, Span, Table};
+use confstorm_proto::{Origin, Tag};
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Serialize};
 
 pub use builtin::{BUILT_IN, DEFAULT_SCENARIO, open};
+pub use check::MAX_KEYS;
+pub use choices::{Action, Protocol, Sdk};
+pub use network::Network;
 pub use threshold::{Threshold, Thresholds};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -29,6 +36,8 @@ pub struct Scenario {
     pub clients: BTreeMap<String, Fleet>,
     pub publishers: BTreeMap<String, Load>,
     pub readers: BTreeMap<String, Load>,
+    pub rollouts: BTreeMap<String, Rollout>,
+    pub abort: AbortRule,
     pub thresholds: Thresholds,
 }
 
@@ -46,6 +55,8 @@ impl Default for Scenario {
             clients: BTreeMap::new(),
             publishers: BTreeMap::new(),
             readers: BTreeMap::new(),
+            rollouts: BTreeMap::new(),
+            abort: AbortRule::default(),
             thresholds: Thresholds::default(),
         }
     }
@@ -93,6 +104,8 @@ impl Operation {
 #[serde(default, deny_unknown_fields)]
 pub struct Cluster {
     pub nodes: u32,
+    /// Whether all connections use TLS, with a certificate that is made for the run.
+    pub tls: bool,
     /// Settings of `confstorm serve`.
     #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     pub settings: Table,
@@ -100,7 +113,7 @@ pub struct Cluster {
 
 impl Default for Cluster {
     fn default() -> Self {
-        Self { nodes: 1, settings: Table::new() }
+        Self { nodes: 1, tls: false, settings: Table::new() }
     }
 }
 
@@ -135,6 +148,10 @@ pub struct Fleet {
     pub listens: u32,
     #[serde(default)]
     pub sdk: Sdk,
+    /// The addresses that the clients declare, in turn. The default is 127.0.0.1.
+    pub ips: Option<Network>,
+    /// The clients ask for this tag's versions.
+    pub tag: Option<String>,
     /// The share of notifications that are ignored, from the end of the warm-up until the drain.
     #[serde(default)]
     pub drop_acks: f64,
@@ -150,21 +167,22 @@ fn default_listens() -> u32 {
     1
 }
 
-/// Whose messages and timers the clients imitate.
-#[derive(Debug, Clone, Copy, Default, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Sdk {
-    #[default]
-    Java,
-}
+impl Fleet {
+    pub fn connects_per_second(&self) -> f64 {
+        self.connect_rate.unwrap_or((f64::from(self.count) / 30.0).max(2000.0))
+    }
 
-impl<'de> Deserialize<'de> for Sdk {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let name = String::deserialize(deserializer)?;
-        match name.trim().to_lowercase().as_str() {
-            "java" => Ok(Self::Java),
-            _ => Err(de::Error::custom(format!("there is no profile for {name:?}; write \"java\""))),
-        }
+    /// What its client of this number says of itself.
+    pub fn origin(&self, client: u32) -> Origin {
+        let ip = self.ips.map_or(Ipv4Addr::LOCALHOST.into(), |network| network.address(client));
+        Origin::new(ip, Tag::parse(self.tag.as_deref()).unwrap_or(None))
+    }
+
+    /// Each address once.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.ips.into_iter().flat_map(|network| {
+            (0..self.count.min(network.size())).map(move |client| network.address(client))
+        })
     }
 }
 
@@ -183,6 +201,8 @@ pub struct Load {
     /// The Zipf exponent by which keys are picked. At 0 they take turns.
     #[serde(default)]
     pub skew: f64,
+    #[serde(default)]
+    pub protocol: Protocol,
     #[serde(default = "default_connections")]
     pub connections: u32,
     /// Calls go only to this target, counted from 0.
@@ -199,4 +219,36 @@ pub struct Burst {
     pub size: u32,
     /// The first burst is at time 0.
     pub every: Span,
+}
+
+/// Changes to every key of a set, one after another. Each is checked by what the clients then hold.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rollout {
+    pub configs: String,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Step {
+    /// From the end of the warm-up. A step also waits until the one before has reached everyone.
+    #[serde(default)]
+    pub at: Span,
+    #[serde(rename = "do")]
+    pub action: Action,
+    /// For a beta: the fleet whose addresses get it.
+    pub clients: Option<String>,
+    /// For `tag` and `untag`.
+    pub tag: Option<String>,
+}
+
+/// When to stop a run at once, to spare a server that others use.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AbortRule {
+    /// Past this many failed calls and lost or refused connections.
+    pub errors: Option<u64>,
+    /// When any call or push has taken longer than this, finished or not.
+    pub latency: Option<Span>,
 }

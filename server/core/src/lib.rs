@@ -18,5 +18,5 @@ pub use node::{Batch, Fanout, Node};
 pub use policy::{NotifyPolicy, PushPolicy, SessionPolicy};
 pub use session::{Eviction, Reply, Session, SessionRules};
 pub use table::{SessionId, Table};
-pub use tasks::{Attempt, Backoff, Merge, Tasks, Ticket};
+pub use tasks::{Attempt, Backoff, Merge, Since, Tasks, Ticket};
 pub use write::{Action, Change, Commit, Revision, Write, WriteError};

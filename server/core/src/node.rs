@@ -10,7 +10,8 @@ use std::time::Duration;
 use confstorm_proto::{ConfigKey, StageCounters};
 
 use crate::{
-    Audience, Change, Commit, NotifyPolicy, Revision, SessionId, Table, Tasks, Ticket, Write, WriteError,
+    Audience, Change, Commit, NotifyPolicy, Revision, SessionId, Since, Table, Tasks, Ticket, Write,
+    WriteError,
 };
 
 /// The most that waiting writes may weigh: about 130,000 of 1 KiB, or 25 of the largest. Past it, a
@@ -29,7 +30,7 @@ pub struct Node<C> {
     /// The callers of the batch that the store is working on.
     committing: Vec<C>,
     commits: u64,
-    notify: Tasks<ConfigKey, Audience>,
+    notify: Tasks<ConfigKey, (Audience, Since)>,
 }
 
 /// Writes to store in one transaction, with [`Commit::plan`].
@@ -48,6 +49,7 @@ pub struct Fanout {
     /// All of the key's listeners. Each knows whether it is in the audience.
     pub sessions: Vec<SessionId>,
     pub audience: Audience,
+    pub since: Since,
 }
 
 impl<C> Node<C> {
@@ -119,7 +121,7 @@ impl<C> Node<C> {
         assert!(change.revision > self.applied, "revisions only grow");
         self.applied = change.revision;
         if let Some(audience) = table.install(&change) {
-            self.notify.submit(now, self.policy.due(now), change.key, audience);
+            self.notify.submit(now, self.policy.due(now), change.key, (audience, Since(now)));
         }
     }
 
@@ -130,7 +132,8 @@ impl<C> Node<C> {
             ticket: attempt.ticket,
             sessions: table.listeners(&attempt.key),
             key: attempt.key,
-            audience: attempt.task,
+            audience: attempt.task.0,
+            since: attempt.task.1,
         })
     }
 
@@ -145,6 +148,11 @@ impl<C> Node<C> {
 
     pub fn applied(&self) -> Revision {
         self.applied
+    }
+
+    /// The writes that wait for a commit, or are in the open one.
+    pub fn pending_writes(&self) -> usize {
+        self.queue.len() + self.committing.len()
     }
 
     pub fn commits(&self) -> u64 {

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use confstorm_document::Span;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Backoff;
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct NotifyPolicy {
     /// Changes wait for the next multiple of this. Zero notifies at once.
@@ -23,7 +23,7 @@ impl NotifyPolicy {
     }
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PushPolicy {
     /// Whether changes to a key that is already being pushed to a client share one notification.
@@ -56,7 +56,7 @@ impl Backoff for PushPolicy {
     }
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SessionPolicy {
     /// A client that is silent for this long is probed.
@@ -67,6 +67,8 @@ pub struct SessionPolicy {
     pub blocked: Span,
     /// The most keys that one connection may listen to. SDKs open another connection at 3,000.
     pub max_listens: usize,
+    /// The most gRPC connections and held polls, together. 0 is no limit.
+    pub max_connections: usize,
 }
 
 impl Default for SessionPolicy {
@@ -76,6 +78,7 @@ impl Default for SessionPolicy {
             probe_timeout: Span::secs(5),
             blocked: Span::secs(300),
             max_listens: 100_000,
+            max_connections: 0,
         }
     }
 }

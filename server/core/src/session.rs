@@ -3,17 +3,18 @@
 //! The driver takes messages with [`Session::next_message`] only while the stream has room. A client
 //! that does not read therefore costs one waiting task for each key, however often the keys change.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use confstorm_proto::{
-    BadRequest, ConfigKey, ErrorCode, ListenEntry, Request, RequestId, RequestKind, Response, ServerMessage,
-    Setup, StageCounters, Tag, WireKey,
+    BadRequest, ErrorCode, ListenEntry, Request, RequestId, RequestKind, Response, ServerMessage, Setup,
+    StageCounters, Tag, WireKey,
 };
 
 use crate::{
-    Action, Audience, Config, Listens, PushPolicy, Reader, SessionId, SessionPolicy, Table, Tasks, Ticket,
-    Write,
+    Action, Config, Fanout, Listens, PushPolicy, Reader, SessionId, SessionPolicy, Since, Table, Tasks,
+    Ticket, Write,
 };
 
 /// What all of a server's sessions share.
@@ -30,9 +31,11 @@ pub struct Session {
     rules: Arc<SessionRules>,
     /// The client's address, once it has registered.
     client_ip: Option<Box<str>>,
+    client_version: Box<str>,
     listens: Listens,
-    pushes: Tasks<PushKey>,
-    owes_setup_ack: bool,
+    pushes: Tasks<PushKey, Since>,
+    /// Messages that are sent once, and never retried.
+    outbox: VecDeque<ServerMessage>,
     last_heard: Duration,
     probe: Option<Probe>,
     /// Since when a push has been ready and the stream has taken none.
@@ -71,6 +74,8 @@ struct Probe {
 
 /// No push has this id, so an answer to a probe clears none.
 const PROBE_ID: RequestId = RequestId::Number(0);
+/// Only an operator's calls fill the outbox. Past this, they are refused.
+const MAX_OUTBOX: usize = 16;
 
 impl Session {
     pub fn new(id: SessionId, connection_id: Box<str>, rules: Arc<SessionRules>, now: Duration) -> Self {
@@ -79,9 +84,10 @@ impl Session {
             connection_id,
             rules,
             client_ip: None,
+            client_version: Box::default(),
             listens: Listens::default(),
             pushes: Tasks::default(),
-            owes_setup_ack: false,
+            outbox: VecDeque::new(),
             last_heard: now,
             probe: None,
             blocked_since: None,
@@ -166,8 +172,8 @@ impl Session {
         self.heard(now);
         let first = self.client_ip.is_none();
         if first {
-            self.client_ip = Some(setup.client_ip);
-            self.owes_setup_ack = setup.wants_ack;
+            (self.client_ip, self.client_version) = (Some(setup.client_ip), setup.version);
+            self.outbox.extend(setup.wants_ack.then_some(ServerMessage::SetupAck));
             setup.tag.iter().for_each(|tag| self.listens.add_tag(tag.as_str()));
         }
         first
@@ -178,6 +184,21 @@ impl Session {
         self.client_ip.as_deref()
     }
 
+    pub fn client_version(&self) -> &str {
+        &self.client_version
+    }
+
+    pub fn connection_id(&self) -> &str {
+        &self.connection_id
+    }
+
+    /// Queues a reset or an inquiry, whose id must be no push's. False if the client cannot take it.
+    pub fn send(&mut self, message: ServerMessage) -> bool {
+        let fits = self.client_ip.is_some() && self.outbox.len() < MAX_OUTBOX;
+        self.outbox.extend(fits.then_some(message));
+        fits
+    }
+
     pub fn listens(&self) -> &Listens {
         &self.listens
     }
@@ -186,23 +207,23 @@ impl Session {
     pub fn unregister(&mut self, table: &Table) {
         self.listens.clear(table, self.id);
         self.pushes.clear();
-        (self.client_ip, self.owes_setup_ack, self.blocked_since) = (None, false, None);
+        (self.client_ip, self.outbox, self.blocked_since) = (None, VecDeque::new(), None);
     }
 
-    /// The client answered one of the server's requests.
-    pub fn acknowledge(&mut self, now: Duration, id: &RequestId, ok: bool) {
+    /// The client answered one of the server's requests. If that ends a push, returns the time since its change.
+    pub fn acknowledge(&mut self, now: Duration, id: &RequestId, ok: bool) -> Option<Duration> {
         self.heard(now);
-        let &RequestId::Number(ticket) = id else { return };
-        if ok {
-            self.pushes.succeed(now, Ticket(ticket));
-        } else if self.pushes.fail(now, Ticket(ticket), &self.rules.push) {
+        let &RequestId::Number(ticket) = id else { return None };
+        let pushed = if ok { self.pushes.succeed(now, Ticket(ticket)) } else { None };
+        if !ok && self.pushes.fail(now, Ticket(ticket), &self.rules.push) {
             self.eviction = Some(Eviction::PushesUnanswered);
         }
         self.note_backlog(now);
+        pushed.map(|since| now.saturating_sub(since.0))
     }
 
     /// A listened key changed. Returns whether [`Self::next_message`] has something.
-    pub fn changed(&mut self, now: Duration, key: &ConfigKey, audience: &Audience) -> bool {
+    pub fn changed(&mut self, now: Duration, Fanout { key, audience, since, .. }: &Fanout) -> bool {
         if !self.client_ip().is_some_and(|ip| self.listens.is_in(audience, ip)) {
             return false;
         }
@@ -210,7 +231,12 @@ impl Session {
             let (policy, counters) = (&self.rules.push, self.pushes.counters());
             let merges = policy.merge || counters.pending >= policy.max_unmerged;
             let serial = if merges { 0 } else { counters.submitted + 1 };
-            self.pushes.submit(now, now, PushKey { key: WireKey { key: key.clone(), spelling }, serial }, ());
+            self.pushes.submit(
+                now,
+                now,
+                PushKey { key: WireKey { key: key.clone(), spelling }, serial },
+                *since,
+            );
         }
         self.note_backlog(now);
         self.pushes.has_ready()
@@ -218,13 +244,16 @@ impl Session {
 
     /// Whether [`Self::next_message`] may have something.
     pub fn has_message(&self) -> bool {
-        self.owes_setup_ack || self.pushes.has_ready() || self.probe.as_ref().is_some_and(|probe| !probe.sent)
+        !self.outbox.is_empty()
+            || self.pushes.has_ready()
+            || self.probe.as_ref().is_some_and(|probe| !probe.sent)
     }
 
     /// The next message for the push stream. A push's time-out starts here.
     pub fn next_message(&mut self, now: Duration) -> Option<ServerMessage> {
-        if std::mem::take(&mut self.owes_setup_ack) {
-            return Some(ServerMessage::SetupAck);
+        if let Some(message) = self.outbox.pop_front() {
+            self.outbox.shrink_to_fit();
+            return Some(message);
         }
         if let Some(probe) = self.probe.as_mut().filter(|probe| !probe.sent) {
             probe.sent = true;

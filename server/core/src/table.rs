@@ -67,6 +67,14 @@ impl Table {
         found
     }
 
+    /// The keys that have any version.
+    pub fn config_count(&self) -> usize {
+        self.shards
+            .iter()
+            .map(|shard| shard.read().values().filter(|row| !row.config.is_empty()).count())
+            .sum()
+    }
+
     /// Returns the table's own copy of the key, so that all listeners share one.
     pub(crate) fn listen(&self, key: &ConfigKey, session: SessionId) -> ConfigKey {
         let mut shard = self.shard(key).write();

@@ -24,6 +24,23 @@ impl Merge for () {
     fn absorb(&mut self, (): Self) {}
 }
 
+impl<A: Merge, B: Merge> Merge for (A, B) {
+    fn absorb(&mut self, (a, b): Self) {
+        self.0.absorb(a);
+        self.1.absorb(b);
+    }
+}
+
+/// When the oldest change that a task stands for was applied.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Since(pub Duration);
+
+impl Merge for Since {
+    fn absorb(&mut self, newer: Self) {
+        self.0 = self.0.min(newer.0);
+    }
+}
+
 pub trait Backoff {
     /// The wait after this many failures in a row, or `None` to give up.
     fn after(&self, failures: u32) -> Option<Duration>;
@@ -133,11 +150,12 @@ impl<K: Clone + Eq + Hash, T: Merge> Tasks<K, T> {
         Some(Attempt { ticket, key, task })
     }
 
-    pub fn succeed(&mut self, now: Duration, ticket: Ticket) {
-        if let Some(running) = self.running.remove(&ticket) {
-            self.counters.executed += 1;
-            self.retire(now, running.key);
-        }
+    /// Returns the task, unless the attempt was over already.
+    pub fn succeed(&mut self, now: Duration, ticket: Ticket) -> Option<T> {
+        let running = self.running.remove(&ticket)?;
+        self.counters.executed += 1;
+        self.retire(now, running.key);
+        Some(running.task)
     }
 
     /// Ends an attempt that turned out not to be wanted.

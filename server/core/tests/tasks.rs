@@ -99,7 +99,7 @@ proptest! {
                     prop_assert!(!tasks.expire(now, &ENDLESS));
                     tasks.advance(now);
                     // A late answer must clear nothing.
-                    running.extract_if(.., |(_, expires)| *expires <= now).for_each(|(late, _)| tasks.succeed(now, late.ticket));
+                    running.extract_if(.., |(_, expires)| *expires <= now).for_each(|(late, _)| assert!(tasks.succeed(now, late.ticket).is_none()));
                 }
             }
             let c = tasks.counters();

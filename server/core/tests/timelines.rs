@@ -83,7 +83,7 @@ impl World {
                 drop(self.commit([Write::new(Action::Remove(key(name).key, Variant::Formal), "")]))
             }
             [answer @ ("ack" | "nack")] => {
-                self.session.acknowledge(self.now, &self.unacked.remove(0), answer == "ack")
+                self.session.acknowledge(self.now, &self.unacked.remove(0), answer == "ack");
             }
             [state @ ("block" | "unblock")] => self.reading = state == "unblock",
             ["beta", name, text, ips] => drop(self.commit([trial(name, text, Some(ips), None)])),
@@ -106,10 +106,7 @@ impl World {
 
     fn flush(&mut self) {
         while let Some(fanout) = self.node.next_fanout(self.now, &self.table) {
-            fanout
-                .sessions
-                .iter()
-                .for_each(|_| _ = self.session.changed(self.now, &fanout.key, &fanout.audience));
+            fanout.sessions.iter().for_each(|_| _ = self.session.changed(self.now, &fanout));
             self.node.fanout_done(self.now, fanout.ticket);
         }
         while let Some(message) = self.reading.then(|| self.session.next_message(self.now)).flatten() {

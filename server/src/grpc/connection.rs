@@ -3,25 +3,24 @@
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use bytes::Bytes;
 use confstorm_core::Eviction;
-use confstorm_wire::{Alarm, Cork, CorkedIo, SMALL_FRAME_BUDGET, WINDOW_BYTES};
+use confstorm_wire::{Alarm, Cork, CorkedIo, Protocol, SMALL_FRAME_BUDGET, WINDOW_BYTES};
 use futures_util::future::BoxFuture;
 use tokio::net::TcpStream;
 
 use super::exchange;
-use crate::sessions::Registration;
+use crate::accept::{self, HANDSHAKE_TIMEOUT};
+use crate::sessions::{OverLimit, Registration, Transport};
 use crate::state::State;
 
 /// Clients queue their further calls. It bounds a connection's memory, and the work of one turn.
 const MAX_CALLS: u32 = 1024;
 /// gRPC's own default. Nacos's request headers travel in the payload.
 const MAX_HEADER_BYTES: u32 = 8 * 1024;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Debug, thiserror::Error)]
 enum Closed {
@@ -31,9 +30,15 @@ enum Closed {
     Http2(#[from] h2::Error),
     #[error("evicted: {0:?}")]
     Evicted(Eviction),
+    #[error(transparent)]
+    OverLimit(#[from] OverLimit),
+    #[error("it did not use TLS, and tls.allow_cleartext is false")]
+    Cleartext,
 }
 
 pub async fn serve(socket: TcpStream, peer: SocketAddr, state: Arc<State>) {
+    // A refused client cannot be told why, so the log must say; but it tries again for ever, so less and less often.
+    static REFUSALS: AtomicU64 = AtomicU64::new(1);
     // Boxed, so that the task does not carry the handshake's space for as long as it lives.
     let outcome = match Box::pin(Connection::open(socket, peer, state)).await {
         Ok(mut connection) => poll_fn(|cx| connection.poll(cx)).await,
@@ -41,6 +46,11 @@ pub async fn serve(socket: TcpStream, peer: SocketAddr, state: Arc<State>) {
     };
     match outcome {
         Err(Closed::Evicted(why)) => tracing::info!(%peer, ?why, "closed a connection"),
+        Err(reason @ (Closed::OverLimit(_) | Closed::Cleartext))
+            if REFUSALS.fetch_add(1, Ordering::Relaxed).is_power_of_two() =>
+        {
+            tracing::warn!(%peer, %reason, "refused a connection");
+        }
         Err(reason) => tracing::debug!(%peer, %reason, "lost a connection"),
         Ok(()) => {}
     }
@@ -57,7 +67,11 @@ struct Connection {
 
 impl Connection {
     async fn open(socket: TcpStream, peer: SocketAddr, state: Arc<State>) -> Result<Box<Self>, Closed> {
-        let (cork, io) = Cork::new(socket).await?;
+        let socket = accept::negotiate(socket, &state, Protocol::Http2).await?;
+        if accept::is_forbidden_cleartext(&socket, &state) {
+            return Err(Closed::Cleartext);
+        }
+        let (cork, io) = Cork::new(socket).await;
         let handshake = h2::server::Builder::new()
             .initial_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES)
@@ -66,7 +80,7 @@ impl Connection {
             .max_header_list_size(MAX_HEADER_BYTES)
             .handshake(io);
         let h2 = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(std::io::Error::from)??;
-        let registration = Registration::open(&state, peer, cork.task().clone());
+        let registration = Registration::open(&state, Transport::Grpc, peer, cork.task().clone())?;
         Ok(Box::new(Self { calls: Vec::new(), h2, cork, alarm: Alarm::new(state.clock), registration }))
     }
 

@@ -95,8 +95,10 @@ impl Stream for PushStream {
                     *registered |= link.session.lock().register(clock.now(), setup)
                 }
                 Ok(ClientMessage::Ack { id, ok, .. }) => {
-                    link.session.lock().acknowledge(clock.now(), &id, ok)
+                    let latency = link.session.lock().acknowledge(clock.now(), &id, ok);
+                    latency.into_iter().for_each(|latency| link.state.meters.pushed(latency));
                 }
+                Ok(ClientMessage::Metrics { id, metrics }) => link.answer_inquiry(&id, metrics),
                 // Nacos drops these silently too.
                 Err(_) => {}
             }

@@ -9,6 +9,7 @@ use futures_util::future::BoxFuture;
 
 use crate::auth::{Access, Credentials, Denial, Identity};
 use crate::sessions::Link;
+use crate::state::State;
 
 pub enum Answer {
     Now(Response),
@@ -46,16 +47,27 @@ fn credentials(payload: &Payload) -> Credentials<'_> {
 
 fn dispatch(link: &Link, payload: &Payload, identity: &Result<Identity, Denial>) -> Answer {
     let (state, identity) = (&link.state, identity.as_ref().map_err(Denial::clone));
+    let began = state.clock.now();
     let user = identity.as_ref().ok().and_then(|identity| identity.name());
     let request = authorise(Request::decode(payload), identity);
-    let reply =
-        link.session.lock().request(state.clock.now(), &state.table, request, payload.header(TAG_HEADER));
+    let kind = match &request {
+        Ok(request) => Some(request.kind()),
+        Err(BadRequest::Invalid(kind, _) | BadRequest::Denied(kind, ..)) => Some(*kind),
+        Err(_) => None,
+    };
+    let reply = link.session.lock().request(began, &state.table, request, payload.header(TAG_HEADER));
+    let count = move |state: &State, response: Response| {
+        state.meters.grpc_call(kind, &response, began..state.clock.now());
+        response
+    };
     match reply {
-        Reply::Now(response) => Answer::Now(response),
+        Reply::Now(response) => Answer::Now(count(state, response)),
         Reply::AfterWrite(mut write) => {
             write.user = user.map(Box::from);
-            let respond = write.responder();
-            Answer::Later(Box::pin(state.writes.submit(write).map(respond)))
+            let (respond, owner) = (write.responder(), state.clone());
+            Answer::Later(Box::pin(
+                state.writes.submit(write).map(move |outcome| count(&owner, respond(outcome))),
+            ))
         }
     }
 }

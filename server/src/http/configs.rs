@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use axum::body::Body;
 use axum::response::Response;
 use confstorm_core::{Action, Reader};
-use confstorm_proto::{Details, Document, HeldMd5, Publication, TAG_HEADER, Tag, Variant};
+use confstorm_proto::{Details, Document, HeldMd5, Publication, TAG_HEADER, Tag, Variant, known_type};
 use futures_util::future::try_join_all;
 use http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, LAST_MODIFIED, PRAGMA, X_CONTENT_TYPE_OPTIONS,
@@ -15,10 +15,11 @@ use serde_json::{Value, json};
 
 use super::reply::{Api, ApiError, config_fields, envelope, system_time, with_fields};
 use super::{Call, Reply};
-use crate::archive::known_type;
 use crate::auth::Access;
+use crate::metrics::{HttpCall, Stopwatch};
 
 pub async fn read(call: Call) -> Reply {
+    let _timed = Stopwatch::start(&call.state, HttpCall::Read);
     let (key, tag, ip) = (call.key(Access::Read)?, call.tag()?, call.client_ip());
     let reader = Reader { ip: &ip, tag: tag.as_ref().map(Tag::as_str), header_tag: call.header(TAG_HEADER) };
     let document = call.state.table.read(&key, |config| Some(config.select(reader)?.document.clone()));
@@ -111,6 +112,7 @@ pub fn beta(call: &Call) -> Reply {
 }
 
 pub async fn publish(call: Call) -> Reply {
+    let _timed = Stopwatch::start(&call.state, HttpCall::Publish);
     let first_of = |names: &[&str]| names.iter().find_map(|name| call.optional(name)).map(Box::from);
     let details = Details {
         content_type: Some(known_type(call.optional("type")).into()),

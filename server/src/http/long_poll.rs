@@ -13,12 +13,14 @@ use super::configs::forbid_caching;
 use super::reply::ApiError;
 use super::{Call, Reply};
 use crate::auth::Access;
-use crate::sessions::{Link, Registration};
+use crate::sessions::{Link, OverLimit, Registration, Transport};
 
 /// Nacos's limits. The margin lets the reply arrive before the client's own time-out.
 const MAX_KEYS: usize = 10_000;
 const SHORTEST_HOLD: Duration = Duration::from_secs(10);
 const MARGIN: Duration = Duration::from_millis(500);
+/// A client that is turned away polls again at once.
+const PAUSE_WHEN_FULL: Duration = Duration::from_secs(1);
 /// SDKs ask for 30 s.
 const LONGEST_HOLD: Duration = Duration::from_secs(600);
 
@@ -32,7 +34,10 @@ pub async fn poll(call: Call) -> Reply {
         .map_err(|_| ApiError::Invalid("Long-Pulling-Timeout takes milliseconds".to_owned()))?;
 
     let (state, task) = (&call.state, poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
-    let registration = Registration::open(state, call.peer, task);
+    let Ok(registration) = Registration::open(state, Transport::LongPoll, call.peer, task) else {
+        tokio::time::sleep(PAUSE_WHEN_FULL).await;
+        return Err(OverLimit.into());
+    };
     let reply = {
         let (now, mut session) = (state.clock.now(), registration.link.session.lock());
         session.register(now, Setup { client_ip: call.client_ip().into(), ..Setup::default() });
@@ -76,7 +81,7 @@ fn take_changes(link: &Link) -> Poll<Vec<WireKey>> {
     let (now, mut session, mut changed) = (link.state.clock.now(), link.session.lock(), Vec::new());
     while let Some(ServerMessage::Notify { id, key }) = session.next_message(now) {
         // A poll that is lost is made again with its md5s, so nothing needs retrying.
-        session.acknowledge(now, &id, true);
+        session.acknowledge(now, &id, true).into_iter().for_each(|latency| link.state.meters.pushed(latency));
         changed.push(key);
     }
     if changed.is_empty() && !link.is_stopping() { Poll::Pending } else { Poll::Ready(changed) }

@@ -3,6 +3,7 @@
 mod accounts;
 mod call;
 mod configs;
+mod connections;
 mod guard;
 mod history;
 mod listening;
@@ -20,29 +21,50 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{self, Request};
+use axum::extract::{self, ConnectInfo, Request};
 use axum::response::Response;
 use axum::routing::{MethodRouter, get, post};
-use axum::serve::ListenerExt;
 use confstorm_proto::STATS_PATH;
+use confstorm_wire::Protocol;
+use futures_util::future::BoxFuture;
 use http::StatusCode;
-use tokio::net::TcpListener;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpStream;
 
-use crate::state::{STOP_GRACE, State};
+use crate::accept;
+use crate::metrics::Fault;
+use crate::state::State;
 use call::{Call, Entry};
 use reply::Reply;
 
-pub async fn serve(listener: TcpListener, state: Arc<State>) {
-    let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
-    let service = routes().with_state(state.clone()).into_make_service_with_connect_info::<SocketAddr>();
-    let stopping = state.clone();
-    let server =
-        axum::serve(listener, service).with_graceful_shutdown(async move { stopping.stopped().await });
-    tokio::select! {
-        // axum retries failed accepts itself, and returns no error.
-        _ = server => {}
-        () = async { state.stopped().await; tokio::time::sleep(STOP_GRACE).await } => {}
+/// What serves each connection.
+pub fn server(state: Arc<State>) -> impl Fn(TcpStream, SocketAddr, Arc<State>) -> BoxFuture<'static, ()> {
+    let router = routes().with_state(state);
+    move |stream, peer, state| Box::pin(serve(stream, peer, state, router.clone()))
+}
+
+async fn serve(stream: TcpStream, peer: SocketAddr, state: Arc<State>, mut router: Router) {
+    let Ok(socket) = accept::negotiate(stream, &state, Protocol::Http1).await else { return };
+    if accept::is_forbidden_cleartext(&socket, &state) {
+        router = Router::new().fallback((StatusCode::BAD_REQUEST, "this port needs TLS: use https://\n"));
     }
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|mut request: http::Request<_>| {
+        request.extensions_mut().insert(ConnectInfo(peer));
+        router.call(request)
+    });
+    let mut connection =
+        std::pin::pin!(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+    // An error is the client's leaving, or its own bad request.
+    tokio::select! {
+        biased;
+        _ = &mut connection => return,
+        () = state.stopped() => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
 }
 
 /// The Node SDK repeats a refused call without a pause.
@@ -56,10 +78,15 @@ async fn answer<F: Future<Output = Reply>>(
     handler: impl FnOnce(Call) -> F,
 ) -> Response {
     let uri = request.uri().clone();
-    match async { handler(Call::read(state, request, entry).await?).await }.await {
+    match async { handler(Call::read(state.clone(), request, entry).await?).await }.await {
         Ok(response) => response,
         Err(error) => {
             let response = error.render(uri.path());
+            match response.status() {
+                StatusCode::BAD_REQUEST => state.meters.fault(Fault::BadParameter),
+                StatusCode::INTERNAL_SERVER_ERROR => state.meters.fault(Fault::Other),
+                _ => {}
+            }
             // A missing config and a lost compare-and-swap are ordinary answers.
             if !matches!(response.status(), StatusCode::NOT_FOUND | StatusCode::INTERNAL_SERVER_ERROR) {
                 tokio::time::sleep(PAUSE_BEFORE_REFUSAL).await;
@@ -124,6 +151,12 @@ fn routes() -> Router<Arc<State>> {
             "/nacos/v1/auth/permissions",
             get(api!(accounts::permissions)).post(api!(accounts::grant)).delete(api!(accounts::revoke)),
         )
+        .route("/nacos/v2/core/loader/current", get(api!(connections::list)))
+        .route("/nacos/v2/core/loader/reloadClient", get(api!(connections::reset_one)))
+        .route("/nacos/v2/core/loader/reloadCurrent", get(api!(connections::reset_surplus)))
+        .route("/nacos/v1/cs/metrics/current", get(api!(connections::client_metrics)))
+        .route("/nacos/v1/cs/metrics/cluster", get(api!(connections::client_metrics)))
+        .route("/nacos/actuator/prometheus", get(api!(status::prometheus)))
         .route(STATS_PATH, get(api!(status::stats)))
         // The configs are loaded before this port answers, so to answer is to be ready.
         .route("/nacos/v1/console/health/liveness", get("OK"))

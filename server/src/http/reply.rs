@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::Call;
 use crate::StoreError;
 use crate::auth::Denial;
+use crate::sessions::OverLimit;
 use crate::state::epoch_ms;
 
 pub type Reply = Result<Response, ApiError>;
@@ -123,6 +124,8 @@ pub enum ApiError {
     Forbidden(String),
     #[error(transparent)]
     Denied(#[from] Denial),
+    #[error(transparent)]
+    Full(#[from] OverLimit),
     #[error("there is no such path")]
     NoSuchPath,
     #[error("config data not exist")]
@@ -151,7 +154,9 @@ impl ApiError {
             Self::Missing(_) => (StatusCode::BAD_REQUEST, 10000, "parameter missing"),
             Self::Invalid(_) => (StatusCode::BAD_REQUEST, 20002, "parameter validate error"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, 20002, "parameter validate error"),
-            Self::Denied(Denial::Busy) => (StatusCode::SERVICE_UNAVAILABLE, 30000, "server error"),
+            Self::Denied(Denial::Busy) | Self::Full(_) => {
+                (StatusCode::SERVICE_UNAVAILABLE, 30000, "server error")
+            }
             Self::Forbidden(_) | Self::Denied(_) => (StatusCode::FORBIDDEN, 10001, "access denied"),
             Self::NoSuchConfig | Self::NoSuchPath => (StatusCode::NOT_FOUND, 20004, "resource not found"),
             Self::NoSuchNamespace(_) => (StatusCode::NOT_FOUND, 22001, "namespace not exist"),

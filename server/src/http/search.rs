@@ -13,13 +13,16 @@ use super::reply::{ApiError, Paging, config_fields};
 use super::{Call, Reply};
 use crate::Wildcard;
 use crate::auth::Access;
+use crate::metrics::{HttpCall, Stopwatch};
 
 /// Matching can take the pattern's length times the text's.
 const MAX_PATTERN_BYTES: usize = 1024;
 
 pub async fn search(call: Call) -> Reply {
     call.reply_off_runtime(|call| {
-        let (paging, found) = (Paging::of(call, 100)?, find(call, call.is("search", "blur"))?);
+        let blur = call.is("search", "blur");
+        let _timed = blur.then(|| Stopwatch::start(&call.state, HttpCall::BlurSearch));
+        let (paging, found) = (Paging::of(call, 100)?, find(call, blur)?);
         let items = found
             .iter()
             .skip(paging.skipped())

@@ -2,6 +2,7 @@
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
+use http::header::CONTENT_TYPE;
 use http::uri::Authority;
 use http::{StatusCode, Uri};
 use serde_json::{Value, json};
@@ -15,6 +16,15 @@ pub async fn healthy() -> Response {
 
 pub async fn stats(call: Call) -> Reply {
     Ok(Json(call.state.stats()).into_response())
+}
+
+pub async fn prometheus(call: Call) -> Reply {
+    call.reply_off_runtime(|call| {
+        let text = crate::metrics::export(&call.state, call.identity()?);
+        Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+            .into_response())
+    })
+    .await
 }
 
 pub async fn server_state(call: Call) -> Reply {

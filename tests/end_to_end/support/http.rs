@@ -115,6 +115,16 @@ impl Http {
         self.configs("GET", json!({"dataId": data_id, "group": "G"})).await
     }
 
+    pub async fn get(&self, path: &str, query: Value) -> Answer {
+        self.send(&json!({"method": "GET", "path": path, "query": query}), None).await
+    }
+
+    /// Their md5s, by address.
+    pub async fn listeners(&self, data_id: &str) -> Value {
+        let answer = self.get(&format!("{CONFIGS}/listener"), json!({"dataId": data_id, "group": "G"})).await;
+        answer.json()["lisentersGroupkeyStatus"].take()
+    }
+
     pub async fn poll(&self, records: &str) -> Answer {
         let (path, headers) = (format!("{CONFIGS}/listener"), json!({"Long-Pulling-Timeout": "30000"}));
         self.send(&json!({"method": "POST", "path": path, "headers": headers, "form": {"Listening-Configs": records}}), None).await

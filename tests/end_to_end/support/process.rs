@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use confstorm_client::{ConfigClient, Options};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
@@ -15,6 +16,15 @@ use super::http::Http;
 
 pub fn confstorm() -> Command {
     Command::new(env!("CARGO_BIN_EXE_confstorm"))
+}
+
+/// Runs a command to its end, and returns its exit code, output and errors.
+pub fn outcome_of(command: &mut Command, input: &[u8]) -> (i32, Vec<u8>, String) {
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let _ = child.stdin.take().unwrap().write_all(input);
+    let output = child.wait_with_output().unwrap();
+    (output.status.code().unwrap(), output.stdout, String::from_utf8(output.stderr).unwrap())
 }
 
 /// Killed when dropped, so a failed test leaves nothing running.
@@ -54,13 +64,25 @@ impl Server {
         })
     }
 
-    fn launch(directory: Arc<TempDir>, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+    pub fn launch(directory: Arc<TempDir>, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         let mut command = confstorm();
-        command.args(["serve", "--port", "0", "--data-dir"]).arg(directory.path()).env("RUST_LOG", "warn");
+        command
+            .args(["serve", "--data-dir"])
+            .arg(directory.path())
+            .env("RUST_LOG", "warn")
+            .env("CONFSTORM_PORT", "0");
         prepare(command.env_remove("CONFSTORM_ADMIN_PASSWORD"));
         let mut process = Process(command.stdout(Stdio::piped()).spawn().unwrap());
         let line = BufReader::new(process.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         Self { process, address: line.split(' ').find_map(|word| word.parse().ok()).unwrap(), directory }
+    }
+
+    pub fn options(&self) -> Options {
+        Options::new(&self.address.to_string()).unwrap()
+    }
+
+    pub fn client(&self) -> ConfigClient {
+        ConfigClient::new(self.options()).unwrap()
     }
 
     pub fn grpc(&self) -> SocketAddr {

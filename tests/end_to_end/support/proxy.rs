@@ -25,6 +25,8 @@ pub enum Fault {
     RefuseWrite(u32),
     /// Passes on this publish of each key with one byte more.
     DamageWrite(u32),
+    /// Passes on a beta as a formal publish.
+    LeakBeta,
 }
 
 pub struct Proxy {
@@ -145,7 +147,7 @@ impl Shared {
     fn tamper(&self, request: &mut Payload) -> Option<Value> {
         let (name, mut body) = opened(request);
         let content = body["content"].as_str()?.to_owned();
-        let sequence = u32::from_str_radix(&content[19..27], 16).unwrap();
+        let sequence = u32::from_str_radix(&content[19..27], 16).ok()?;
         match self.fault {
             Fault::LoseWrite(which) if which == sequence => Some(json!({"resultCode": 200})),
             Fault::RefuseWrite(which) if which == sequence => {
@@ -153,6 +155,11 @@ impl Shared {
             }
             Fault::DamageWrite(which) if which == sequence => {
                 body["content"] = json!(content + " ");
+                *request = payload(&name, &body);
+                None
+            }
+            Fault::LeakBeta => {
+                body["additionMap"].as_object_mut()?.remove("betaIps");
                 *request = payload(&name, &body);
                 None
             }

@@ -1,118 +1,11 @@
-//! The client against a scripted server, with a clock that jumps.
+//! The Java SDK's messages and timers.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use confstorm_client::*;
 use confstorm_proto::*;
 
-struct Bench {
-    now: Duration,
-    client: Client,
-    call: Option<CallId>,
-    learned_at: Duration,
-}
-
-fn key(name: &str) -> WireKey {
-    ConfigKey::new(name, "G", "").unwrap().into()
-}
-
-fn config(text: &str) -> Response {
-    Response::Config(Arc::new(Document::new(Content::new(text), None, None, 0)))
-}
-
-fn changed(names: &[&str]) -> Response {
-    Response::Changed(names.iter().map(|name| key(name)).collect())
-}
-
-impl Bench {
-    fn new(servers: usize) -> Self {
-        let client = Client::new(Arc::new(Profile::java()), servers, 0, 1, Duration::ZERO);
-        Self { now: Duration::ZERO, client, call: None, learned_at: Duration::ZERO }
-    }
-
-    /// Connected, and holding "A" under each name.
-    fn watching(names: &[&str]) -> Self {
-        let mut bench = Self::new(1);
-        bench.feed(Input::Watch(names.iter().map(|name| key(name)).collect()));
-        bench.handshake();
-        if !names.is_empty() {
-            bench.reply(changed(names));
-            names.iter().for_each(|_| drop(bench.reply(config("A"))));
-            assert_eq!(bench.reply(changed(&[])), "in sync");
-        }
-        bench
-    }
-
-    fn handshake(&mut self) -> String {
-        assert!(self.wait().ends_with("dial 0"));
-        assert_eq!(self.feed(Input::Connected), "ServerCheck");
-        assert_eq!(self.reply(Response::ServerCheck { connection_id: "".into(), acks_setup: true }), "setup");
-        self.feed(Input::Message(ServerMessage::SetupAck))
-    }
-
-    fn reply(&mut self, response: Response) -> String {
-        let call = self.call.take().expect("a call is out");
-        self.feed(Input::Reply { call, result: Ok(response) })
-    }
-
-    fn push(&mut self, name: &str) -> String {
-        self.feed(Input::Message(ServerMessage::Notify { id: RequestId::Number(1), key: key(name) }))
-    }
-
-    /// Jumps from deadline to deadline until the client does something.
-    fn wait(&mut self) -> String {
-        loop {
-            self.now = self.client.deadline();
-            let outputs = self.feed(Input::Tick);
-            if !outputs.is_empty() {
-                return format!("{:?} {outputs}", self.now);
-            }
-        }
-    }
-
-    fn feed(&mut self, input: Input) -> String {
-        let mut outputs = Vec::new();
-        self.client.handle(self.now, input, &mut outputs);
-        outputs.into_iter().map(|output| self.describe(output)).collect::<Vec<_>>().join(", ")
-    }
-
-    fn describe(&mut self, output: Output) -> String {
-        let held = |entry: &ListenEntry| {
-            let text = ["A", "B", "C"].into_iter().find(|text| entry.held == HeldMd5::Digest(Md5::of(text)));
-            format!(" {}={}", entry.key.key.names().0, text.unwrap_or("-"))
-        };
-        match output {
-            Output::Request { call, request } => {
-                self.call = Some(call);
-                match request {
-                    Request::Listen(entries) => {
-                        format!("listen{}", entries.iter().map(held).collect::<String>())
-                    }
-                    Request::Query { key, .. } => format!("query {}", key.key.names().0),
-                    other => format!("{:?}", other.kind()),
-                }
-            }
-            Output::Dial(server) => format!("dial {server}"),
-            Output::HangUp => "hang up".into(),
-            Output::Cancel(_) => "cancel".into(),
-            Output::Stream(ClientMessage::Setup(_)) => "setup".into(),
-            Output::Stream(ClientMessage::Ack { kind, .. }) => format!("ack {kind:?}"),
-            Output::Event(Event::Ready { .. }) => "ready".into(),
-            Output::Event(Event::Down { .. }) => "down".into(),
-            Output::Event(Event::InSync) => "in sync".into(),
-            Output::Event(Event::Notified { slot }) => format!("notified {slot}"),
-            Output::Event(Event::Fetched { slot, document, trigger, learned_at }) => {
-                self.learned_at = learned_at;
-                format!(
-                    "{slot}={} by {trigger:?}",
-                    document.as_ref().map_or("-", |document| document.content.text())
-                )
-            }
-            Output::Event(Event::Answer { token, result }) => format!("answer {token} {result:?}"),
-        }
-    }
-}
+use crate::bench::*;
 
 #[test]
 fn a_push_costs_an_ack_a_listen_a_query_and_a_listen() {
@@ -177,7 +70,7 @@ fn four_unanswered_health_checks_end_the_connection_and_its_calls() {
     assert_eq!(steps[4], "17s cancel, hang up, down, answer 9 Err(Lost(\"health checks went unanswered\"))");
     assert_eq!(
         bench.feed(Input::Call { token: 10, request: Request::HealthCheck }),
-        "answer 10 Err(NotConnected)"
+        "answer 10 Err(Unsent(\"not connected\"))"
     );
     assert_eq!(bench.handshake(), "ready, in sync", "a call is never sent again");
 }
@@ -231,8 +124,8 @@ fn failed_listens_are_retried_and_a_301_or_a_reset_reconnects() {
     bench.handshake();
     assert_eq!(bench.feed(Input::Message(ServerMessage::Probe { id: RequestId::Number(2) })), "ack Probe");
     assert_eq!(
-        bench.feed(Input::Message(ServerMessage::Reset { id: RequestId::Number(3) })),
-        "ack Reset, hang up, down"
+        bench.feed(Input::Message(ServerMessage::Reset { id: RequestId::Number(3), redirect: None })),
+        "ack Reset, leaving, hang up, down"
     );
 }
 

@@ -4,26 +4,27 @@
 //! would send calls over a socket that never registered.
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use confstorm_proto::{FrameError, FrameReader, Malformed, Payload, Response, ServerMessage};
-use confstorm_wire::{Cork, CorkedIo, SMALL_FRAME_BUDGET, WINDOW_BYTES};
+use confstorm_wire::{Cork, CorkedIo, Protocol, SMALL_FRAME_BUDGET, WINDOW_BYTES};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use h2::client::{ResponseFuture, SendRequest};
-use h2::{RecvStream, SendStream};
+use h2::{Ping, PingPong, RecvStream, SendStream};
 use http::header::{CONTENT_TYPE, TE, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri};
-use tokio::net::TcpStream;
 
-use super::{Endpoint, documents};
-use crate::{CallError, CallId, Input};
+use super::documents;
+use super::servers::Endpoint;
+use crate::{CallError, CallId, Input, Pings};
 
 #[derive(Debug, thiserror::Error)]
-pub enum TransportError {
+pub enum GrpcError {
     #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error(transparent)]
@@ -40,8 +41,11 @@ pub enum TransportError {
     Closed(&'static str),
 }
 
-pub struct Transport {
+pub struct Grpc {
+    /// The address of this end of the socket.
+    pub own_ip: IpAddr,
     endpoint: Arc<Endpoint>,
+    pinger: Option<(PingPong, Pings)>,
     cork: Cork,
     h2: h2::client::Connection<CorkedIo, Bytes>,
     sender: SendRequest<Bytes>,
@@ -62,12 +66,14 @@ struct Call {
     id: CallId,
     inbound: Inbound,
     message: Option<Bytes>,
+    shares_replies: bool,
 }
 
-impl Transport {
-    pub async fn dial(endpoint: Arc<Endpoint>) -> Result<Box<Self>, TransportError> {
-        let (cork, io) = Cork::new(TcpStream::connect(endpoint.address).await?).await?;
-        let (sender, h2) = h2::client::Builder::new()
+impl Grpc {
+    pub async fn dial(endpoint: Arc<Endpoint>, pings: Pings) -> Result<Box<Self>, GrpcError> {
+        let (socket, own_ip) = endpoint.dial(Protocol::Http2).await?;
+        let (cork, io) = Cork::new(socket).await;
+        let (sender, mut h2) = h2::client::Builder::new()
             .initial_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES)
             .data_frame_budget(SMALL_FRAME_BUDGET)
@@ -75,7 +81,9 @@ impl Transport {
             .handshake(io)
             .await?;
         Ok(Box::new(Self {
+            own_ip,
             endpoint,
+            pinger: (pings != Pings::Never).then(|| h2.ping_pong()).flatten().map(|pinger| (pinger, pings)),
             cork,
             h2,
             sender,
@@ -88,10 +96,11 @@ impl Transport {
 
     pub fn request(&mut self, call: CallId, frame: Bytes) {
         // The client's own calls have time-outs, so they do not wait behind the application's.
-        match call {
-            CallId::Application(_) => self.queued.push_back(Outgoing::Call(call, frame)),
-            _ => self.queued.push_front(Outgoing::Call(call, frame)),
-        }
+        let place = match call {
+            CallId::Application(_) => self.queued.len(),
+            _ => usize::from(matches!(self.queued.front(), Some(Outgoing::Stream(_)))),
+        };
+        self.queued.insert(place, Outgoing::Call(call, frame));
     }
 
     pub fn stream(&mut self, frame: Bytes) {
@@ -109,7 +118,7 @@ impl Transport {
 
     /// Sends what is queued and collects what has arrived. Output is flushed only by a turn that
     /// collects nothing, so that the reaction to an input leaves in one write.
-    pub fn exchange(&mut self, inbox: &mut Vec<Input>) -> Result<(), TransportError> {
+    pub fn exchange(&mut self, inbox: &mut Vec<Input>) -> Result<(), GrpcError> {
         loop {
             self.open_queued(inbox)?;
             let closed = Pin::new(&mut self.h2).poll(&mut self.cork.h2_context());
@@ -117,14 +126,26 @@ impl Transport {
             // Replies that came just ahead of a close still count.
             self.collect(inbox)?;
             if let Poll::Ready(outcome) = closed {
-                return Err(outcome.map_or_else(Into::into, |()| TransportError::Closed("connection")));
+                return Err(outcome.map_or_else(Into::into, |()| GrpcError::Closed("connection")));
             }
             if !inbox.is_empty() {
+                self.ping();
                 return Ok(());
             }
             if !self.cork.take_woken() && !self.can_open() {
                 let _ = self.cork.flush()?;
                 return Ok(());
+            }
+        }
+    }
+
+    fn ping(&mut self) {
+        if let Some((pinger, pings @ (Pings::Once | Pings::AfterReplies))) = &mut self.pinger {
+            // While a ping is out, h2 sends no other.
+            let _ = pinger.poll_pong(&mut self.cork.h2_context());
+            let _ = pinger.send_ping(Ping::opaque());
+            if *pings == Pings::Once {
+                *pings = Pings::Never;
             }
         }
     }
@@ -144,11 +165,16 @@ impl Transport {
                     let Ok((head, mut stream)) =
                         self.sender.send_request(grpc_head(&self.endpoint.unary), false)
                     else {
-                        inbox.push(Input::Reply { call: id, result: Err(CallError::NotConnected) });
+                        inbox.push(Input::Reply { call: id, result: Err(CallError::not_connected()) });
                         continue;
                     };
                     stream.send_data(frame, true)?;
-                    let call = Call { id, inbound: Inbound::new(head), message: None };
+                    let call = Call {
+                        id,
+                        inbound: Inbound::new(head),
+                        message: None,
+                        shares_replies: self.endpoint.shares_replies,
+                    };
                     match id {
                         CallId::Application(_) => self.application_calls.push(call),
                         _ => self.own_calls.push(call),
@@ -165,7 +191,7 @@ impl Transport {
         Ok(())
     }
 
-    fn collect(&mut self, inbox: &mut Vec<Input>) -> Result<(), TransportError> {
+    fn collect(&mut self, inbox: &mut Vec<Input>) -> Result<(), GrpcError> {
         let cx = &mut self.cork.h2_context();
         self.own_calls.retain_mut(|call| call.poll_unpin(cx).map(|reply| inbox.push(reply)).is_pending());
         while !self.application_calls.is_empty()
@@ -175,7 +201,7 @@ impl Transport {
         }
         let Some((_, inbound)) = &mut self.stream else { return Ok(()) };
         while let Poll::Ready(message) = inbound.poll_message(cx)? {
-            let payload = Payload::from_message(message.ok_or(TransportError::Closed("push stream"))?)?;
+            let payload = Payload::from_message(message.ok_or(GrpcError::Closed("push stream"))?)?;
             // SDKs pass over stream messages that they do not know.
             inbox.extend(ServerMessage::decode(&payload).map(Input::Message));
         }
@@ -199,19 +225,19 @@ impl Future for Call {
     type Output = Input;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Input> {
-        let result =
-            ready!(self.poll_response(cx)).map_err(|error| CallError::Lost(error.to_string().into()));
+        let result = ready!(self.poll_response(cx)).map_err(CallError::lost);
         Poll::Ready(Input::Reply { call: self.id, result })
     }
 }
 
 impl Call {
-    fn poll_response(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response, TransportError>> {
+    fn poll_response(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response, GrpcError>> {
         while let Some(message) = ready!(self.inbound.poll_message(cx))? {
             self.message = Some(message);
         }
-        let message = self.message.take().ok_or(TransportError::Closed("call without a reply"))?;
-        Poll::Ready(Ok(documents::decode(&Payload::from_message(message)?)?))
+        let message = self.message.take().ok_or(GrpcError::Closed("call without a reply"))?;
+        let decode = if self.shares_replies { documents::decode } else { Response::decode };
+        Poll::Ready(Ok(decode(&Payload::from_message(message)?)?))
     }
 }
 
@@ -232,7 +258,7 @@ impl Inbound {
     }
 
     /// The next message, or `None` once the server has ended the stream with status OK.
-    fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, TransportError>> {
+    fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, GrpcError>> {
         loop {
             if let Some(message) = self.frames.next_message()? {
                 return Poll::Ready(Ok(Some(message)));
@@ -241,7 +267,7 @@ impl Inbound {
                 Half::Head(head) => {
                     let (head, body) = ready!(Pin::new(head).poll(cx))?.into_parts();
                     if head.status != StatusCode::OK {
-                        return Poll::Ready(Err(TransportError::Http(head.status)));
+                        return Poll::Ready(Err(GrpcError::Http(head.status)));
                     }
                     check_status(&head.headers)?;
                     self.half = Half::Body(body);
@@ -259,10 +285,10 @@ impl Inbound {
     }
 }
 
-fn check_status(headers: &HeaderMap) -> Result<(), TransportError> {
+fn check_status(headers: &HeaderMap) -> Result<(), GrpcError> {
     let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
     match headers.get(const { HeaderName::from_static("grpc-status") }) {
-        Some(code) if code != "0" => Err(TransportError::Status {
+        Some(code) if code != "0" => Err(GrpcError::Status {
             code: text(code),
             message: headers.get("grpc-message").map_or_else(String::new, text),
         }),
