@@ -12,18 +12,29 @@ rounds=${2:-3}
 confstorm=${CONFSTORM:-$(dirname "$0")/../target/release/confstorm}
 port=${PORT:-18848}
 
+fanout_1000="fanout --set clients.apps.count=1000 --set publishers.storm.rate=2 --set warmup=2s --set duration=15s"
+http_publish="reads --set readers={} --set configs={} --set configs.many.count=1000"
+http_publish+=" --set publishers.web={configs='many',protocol='http',connections=64}"
 declare -A scenarios=(
   [fanout-10000]="fanout"
-  [fanout-1000]="fanout --set clients.apps.count=1000 --set publishers.storm.rate=2 --set warmup=2s --set duration=15s"
+  [fanout-1000]="$fanout_1000"
   [reads-5KB]="reads"
+  [http-reads-5KB]="reads --set readers.boot.protocol=http"
+  [http-publish]="$http_publish --set publishers.web.rate=2000"
+  [http-publish-flood]="$http_publish --set publishers.web.burst={size=50000,every='1h'} --set duration=1ms --set warmup=0s --set drain=1m"
+  [long-poll-1000]="$fanout_1000 --set clients.apps.sdk=java1"
 )
 declare -A metrics=(
   [fanout-10000]="server.cpu_us_per_delivery server.kib_per_client push.latency_ms.p50 push.latency_ms.p99 generator.cpu_us_per_delivery generator.kib_per_client"
   [fanout-1000]="server.cpu_us_per_delivery push.latency_ms.p50 push.latency_ms.p99 generator.cpu_us_per_delivery"
   [reads-5KB]="server.cpu_us_per_read read.latency_ms.p50 read.latency_ms.p99 generator.cpu_us_per_read"
+  [http-reads-5KB]="server.cpu_us_per_read read.latency_ms.p50 read.latency_ms.p99"
+  [http-publish]="server.cpu_ms publish.latency_ms.p50 publish.latency_ms.p99"
+  [http-publish-flood]="server.cpu_ms publish.latency_ms.max"
+  [long-poll-1000]="server.cpu_us_per_delivery server.kib_per_client push.latency_ms.p50 push.latency_ms.p99"
 )
 cases=("${@:3}")
-((${#cases[@]})) || cases=(fanout-10000 fanout-1000 reads-5KB)
+((${#cases[@]})) || cases=(fanout-10000 fanout-1000 reads-5KB http-reads-5KB http-publish http-publish-flood long-poll-1000)
 
 scratch=$(mktemp -d)
 pid=

@@ -71,8 +71,7 @@ impl From<Refusal> for Error {
         match refusal.code {
             ErrorCode::BAD_PARAM => Self::Invalid(message),
             ErrorCode::FORBIDDEN => Self::Denied(message),
-            // Nacos has no code for it.
-            _ if message.to_lowercase().contains("cas publish") => Self::Conflict,
+            _ if refusal.is_cas_mismatch() => Self::Conflict,
             _ if refusal.is_definite() => Self::Unavailable(message),
             _ => Self::Unknown(message),
         }

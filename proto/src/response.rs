@@ -55,9 +55,16 @@ impl ErrorCode {
 }
 
 impl Refusal {
-    /// Whether the request surely had no effect. After a handler crashed, nobody can tell.
+    /// Whether the request surely had no effect. After a handler crashed, nobody can tell; and Nacos reports a
+    /// commit whose answer was lost as any other database error, with code 500, or 0 for a removal.
     pub fn is_definite(&self) -> bool {
-        self.of.is_some() || self.code != ErrorCode::SERVER_ERROR
+        let is_read = matches!(self.of, Some(RequestKind::Query | RequestKind::Listen));
+        is_read || self.is_cas_mismatch() || !matches!(self.code, ErrorCode::SERVER_ERROR | ErrorCode(0))
+    }
+
+    /// Nacos has no code for it.
+    pub fn is_cas_mismatch(&self) -> bool {
+        self.message.to_lowercase().contains("cas publish")
     }
 }
 

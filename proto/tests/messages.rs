@@ -172,3 +172,16 @@ proptest! {
         prop_assert_eq!(received, sent);
     }
 }
+
+#[test]
+fn a_database_error_leaves_a_write_in_doubt_and_a_lost_swap_does_not() {
+    let definite = |of, code, message: &str| {
+        Refusal { of: Some(of), code: ErrorCode(code), message: message.into() }.is_definite()
+    };
+    assert!(
+        !definite(RequestKind::Publish, 500, "Communications link failure")
+            && !definite(RequestKind::Remove, 0, "")
+    );
+    assert!(definite(RequestKind::Publish, 500, "Cas publish fail, server md5 may have changed."));
+    assert!(definite(RequestKind::Publish, 503, "") && definite(RequestKind::Query, 500, ""));
+}

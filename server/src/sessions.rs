@@ -75,7 +75,11 @@ impl Link {
     }
 
     /// Asks the client for its metrics. The receiver fails if it cannot be asked.
-    pub fn inquire(&self, key: Option<WireKey>) -> oneshot::Receiver<ClientMetrics> {
+    pub fn inquire(&self, mut key: Option<WireKey>) -> oneshot::Receiver<ClientMetrics> {
+        if let Some(key) = &mut key {
+            // A client knows its keys only in its own spelling.
+            key.spelling = self.session.lock().listens().spellings(&key.key).next().unwrap_or(key.spelling);
+        }
         let (id, (answer, answered)) = (operators_request_id(), oneshot::channel());
         let mut inquiries = self.inquiries.lock();
         inquiries.retain(|(_, answer)| !answer.is_closed());

@@ -34,8 +34,8 @@ pub fn read(path: Option<PathBuf>, limit: usize) -> Result<(String, Vec<u8>), Us
 /// A file is replaced only by a whole one, and is its owner's alone: configs hold secrets.
 pub fn write_zip(path: Option<PathBuf>, zip: &[u8]) -> anyhow::Result<()> {
     let write = |path: &Path| {
-        // A device or a pipe cannot be replaced.
-        if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        // A link, a device or a pipe is written through, and not replaced.
+        if path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) {
             return std::fs::write(path, zip);
         }
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;

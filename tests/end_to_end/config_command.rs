@@ -71,6 +71,9 @@ fn bad_input_names_its_cause_and_stores_nothing() {
         ("publish k --file missing", b"", "cannot read missing"),
         ("publish k --cas 1", b"x", "32 hex digits"),
         ("import", b"no zip", "zip"),
+        ("import --namespace null", b"", "no safe id"),
+        ("export --group=", b"", "group is required"),
+        ("get k --server https://127.0.0.1:1", b"", "write each server as https://"),
     ] {
         let (code, _, error) = config(&server, arguments, input);
         assert!(code == 2 && error.contains(cause), "{arguments}: {error}");
@@ -104,7 +107,11 @@ fn an_export_imports_into_another_server_and_a_clash_fails_by_default() {
         printed(&from, &format!("publish {key} --content x"));
     }
     let zip = from.directory.path().join("all.zip").display().to_string();
+    let link = from.directory.path().join("link");
+    std::os::unix::fs::symlink(&zip, &link).unwrap();
     printed(&from, &format!("export {zip}"));
+    printed(&from, &format!("export {}", link.display()));
+    assert!(link.is_symlink());
     assert_eq!(printed(&to, &format!("import --file {zip}")), "3 stored, 0 skipped\n");
     assert_eq!(printed(&to, "list"), "DEFAULT_GROUP\tc\ttext\nG\ta.yml\tyaml\nG\tb.json\tjson\n");
     assert_eq!(printed(&to, "list *.json --group G*"), "G\tb.json\tjson\n");

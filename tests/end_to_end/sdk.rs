@@ -194,3 +194,65 @@ async fn a_client_renews_its_token_and_logs_in_again_at_a_server_that_does_not_k
     eventually(async || watch.current().is_some_and(|config| config.content() == "2")).await;
     drop(server);
 }
+
+#[tokio::test]
+async fn a_revoked_key_is_denied_while_the_others_go_on_and_a_stale_token_is_no_denial() {
+    let start = async |server| {
+        let server = replace(server, Arc::new(TempDir::new().unwrap()), &["auth.enabled=true"]);
+        manage(&server, "POST", "users", json!({"username": "app", "password": "pw"})).await;
+        manage(&server, "POST", "roles", json!({"username": "app", "role": "r"})).await;
+        for data_id in ["kept", "revoked"] {
+            manage(&server, "POST", "permissions", grant(data_id)).await;
+        }
+        server
+    };
+    let server = start(Server::start(&[])).await;
+    let as_user = |server: &Server, user: &str| {
+        client_with(server, |options| {
+            options.login = Some(Login { user: user.into(), password: "pw".into() })
+        })
+    };
+    let app = as_user(&server, "app");
+    let (mut kept, mut revoked) =
+        (app.watch("kept", "G").await.unwrap(), app.watch("revoked", "G").await.unwrap());
+
+    let server = start(server).await;
+    manage(&server, "DELETE", "permissions", grant("revoked")).await;
+    let admin = as_user(&server, "nacos");
+    for data_id in ["kept", "revoked"] {
+        admin.publish(data_id, "G", "1").await.unwrap();
+    }
+    assert!(matches!(next(&mut revoked).await, Err(Error::Denied(_))));
+    eventually(async || kept.current().is_some()).await;
+    assert_eq!(next(&mut kept).await, text("1"));
+    manage(&server, "POST", "permissions", grant("revoked")).await;
+    assert_eq!(next(&mut revoked).await, text("1"));
+}
+
+fn grant(data_id: &str) -> serde_json::Value {
+    json!({"role": "r", "resource": format!(":G:config/{data_id}"), "action": "r"})
+}
+
+async fn manage(server: &Server, method: &str, what: &str, query: serde_json::Value) {
+    // nacos:pw
+    let headers = json!({"Authorization": "Basic bmFjb3M6cHc="});
+    let request = json!({"method": method, "path": format!("/nacos/v1/auth/{what}"), "query": query, "headers": headers});
+    assert_eq!(server.http().send(&request, None).await.status, 200);
+}
+
+#[tokio::test]
+async fn removing_a_failover_file_during_an_outage_is_no_deletion() {
+    let (server, cache) = (Server::start(&[]), TempDir::new().unwrap());
+    let failover = cache.path().join("failover/public/G/k");
+    std::fs::create_dir_all(failover.parent().unwrap()).unwrap();
+    std::fs::write(&failover, "override").unwrap();
+    server.process.signal(Signal::SIGSTOP);
+    let mut watch = client_with(&server, |options| options.cache_dir = Some(cache.path().to_owned()))
+        .watch("k", "G")
+        .await
+        .unwrap();
+    std::fs::remove_file(failover).unwrap();
+    assert!(tokio::time::timeout(Duration::from_secs(3), watch.changed()).await.is_err());
+    server.process.signal(Signal::SIGCONT);
+    assert_eq!(next(&mut watch).await, Ok(None));
+}

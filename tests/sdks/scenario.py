@@ -208,7 +208,8 @@ def check_operators_calls(sdk: Sdk) -> None:
         ip = next(iter(before.values()))["metaInfo"]["clientIp"]
         metrics = request("GET", "/v1/cs/metrics/current", ip=ip, dataId=config.id, group="DEFAULT_GROUP")
         expect("the client reports what it holds", f"held:{md5('held')}" in metrics, True)
-    request("GET", "/v2/core/loader/reloadCurrent", count="0")
+    # Without an address, Go only checks the health of its server, and stays.
+    request("GET", "/v2/core/loader/reloadCurrent", count="0", redirectAddress=SERVER)
     deadline = time.monotonic() + PATIENCE_S
     while (now := json.loads(request("GET", "/v2/core/loader/current"))).keys() <= before.keys():
         if time.monotonic() > deadline:

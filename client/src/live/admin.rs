@@ -91,13 +91,19 @@ impl ServerList {
 
     /// A zip in the format that keeps types and descriptions.
     pub async fn export(&self, namespace: &str, group: Option<&str>) -> Result<Bytes, Error> {
+        // A blank group would export them all.
+        group.map(|group| ConfigKey::new("any", group, namespace)).transpose()?;
         let query = form([
             ("exportV2", Some("true")),
             ("tenant", Some(namespace)),
             ("group", group),
             ("ids", Some("")),
         ]);
-        self.fetch(|| http::Request::get(format!("{CONFIGS_PATH}?{query}")), Bytes::new()).await
+        let reply =
+            self.fetch(|| http::Request::get(format!("{CONFIGS_PATH}?{query}")), Bytes::new()).await?;
+        Some(reply)
+            .filter(|reply| reply.starts_with(b"PK"))
+            .ok_or_else(|| Error::Unavailable("the reply is not a zip".to_owned()))
     }
 
     pub async fn import(&self, namespace: &str, zip: &[u8], clash: Clash) -> Result<Imported, Error> {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use confstorm_proto::RequestKind;
+use confstorm_proto::{ErrorCode, RequestKind};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
 use serde::Deserialize;
-use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::http_calls::{form, post_form, refusal};
@@ -41,13 +41,22 @@ struct Grant {
 pub struct Authenticator {
     servers: Arc<ServerList>,
     login: Login,
-    /// When the token came, and when it is half spent. Held during a login, so that callers share one.
-    token: Mutex<Option<(Instant, Instant)>>,
+    /// Held during a login, so that callers share one.
+    turn: tokio::sync::Mutex<()>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// When the token is half spent.
+    renew_at: Option<Instant>,
+    /// When the last login ended, and how.
+    last: Option<(Instant, Result<(), Error>)>,
 }
 
 impl Authenticator {
     pub fn new(servers: Arc<ServerList>, login: Login) -> Self {
-        Self { servers, login, token: Mutex::new(None) }
+        Self { servers, login, turn: Default::default(), state: Mutex::default() }
     }
 
     /// Logs in, unless that has been done.
@@ -58,22 +67,32 @@ impl Authenticator {
         self.refresh().await
     }
 
-    /// Logs in, unless that has only just been done.
+    /// Logs in, unless that has only just been tried.
     pub async fn refresh(&self) -> Result<(), Error> {
-        let mut token = self.token.lock().await;
-        if token.is_some_and(|(came, _)| came.elapsed() < SHORTEST_GAP) {
-            return Ok(());
+        let _turn = self.turn.lock().await;
+        if let Some((_, outcome)) =
+            self.state.lock().last.clone().filter(|(ended, _)| ended.elapsed() < SHORTEST_GAP)
+        {
+            return outcome;
         }
-        let (asked, grant) = (Instant::now(), self.log_in().await?);
-        self.servers.envelope.write().set_token(&grant.access_token);
-        *token = Some((asked, asked + Duration::from_secs(grant.token_ttl.into()) / 2));
-        Ok(())
+        let asked = Instant::now();
+        let outcome = self.log_in().await.map(|grant| {
+            self.servers.envelope.write().set_token(&grant.access_token);
+            self.state.lock().renew_at = Some(asked + Duration::from_secs(grant.token_ttl.into()) / 2);
+        });
+        self.state.lock().last = Some((Instant::now(), outcome.clone()));
+        outcome
+    }
+
+    /// Whether a server has accepted or refused the password since then.
+    pub fn was_judged_since(&self, then: Instant) -> bool {
+        matches!(self.state.lock().last, Some((ended, Ok(()) | Err(Error::Denied(_)))) if ended > then)
     }
 
     /// Renews the token whenever it is half spent. It never ends.
     pub async fn keep_fresh(&self) {
         loop {
-            let renew_at = self.token.lock().await.map(|(_, renew_at)| renew_at);
+            let renew_at = self.state.lock().renew_at;
             if renew_at.is_none_or(|at| at <= Instant::now())
                 && let Err(error) = self.refresh().await
             {
@@ -115,9 +134,15 @@ impl Authenticator {
             self.servers.endpoints[server].address,
             reply.status()
         );
-        serde_json::from_slice(reply.body()).map_err(|_| match refusal(RequestKind::Query, &reply).into() {
-            Error::Denied(_) => Error::Denied(format!("{failed}: unknown user or wrong password")),
-            _ => Error::Unavailable(failed),
+        serde_json::from_slice(reply.body()).map_err(|_| {
+            // Nacos answers an unknown user with a 500.
+            let refusal = refusal(RequestKind::Query, &reply);
+            match refusal.code == ErrorCode::FORBIDDEN
+                || refusal.message.contains(&format!("User {} not found", self.login.user))
+            {
+                true => Error::Denied(format!("{failed}: unknown user or wrong password")),
+                false => Error::Unavailable(failed),
+            }
         })
     }
 }

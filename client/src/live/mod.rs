@@ -1,4 +1,4 @@
-//! A [`Client`] on real sockets, and the other ways to a server that the SDK and the harness share.
+//! A [`Client`](crate::Client) on real sockets, and the other ways to a server that the SDK and the harness share.
 
 mod address;
 mod admin;

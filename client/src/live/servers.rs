@@ -43,10 +43,9 @@ impl ServerList {
         let uses_tls = addresses.iter().any(|address| address.tls);
         if addresses.is_empty() {
             return Err(Error::Invalid("the list of servers is empty".to_owned()));
-        } else if access.ca_cert.is_some() && !addresses.iter().all(|address| address.tls) {
-            return Err(Error::Invalid(
-                "a CA certificate is given, so write each server as https://HOST:PORT".to_owned(),
-            ));
+        } else if (uses_tls || access.ca_cert.is_some()) && !addresses.iter().all(|address| address.tls) {
+            // A failover would send the password in the clear.
+            return Err(Error::Invalid("with TLS, write each server as https://HOST:PORT".to_owned()));
         }
         let tls = uses_tls.then(|| Connector::load(access.ca_cert)).transpose().map_err(Error::invalid)?;
         let endpoint = |address: &Address| {
@@ -64,7 +63,7 @@ impl ServerList {
                 stream: uri(STREAM_PATH)?,
                 shares_replies: access.shares_replies,
                 grpc_port,
-                tls: tls.clone().filter(|_| address.tls),
+                tls: tls.clone(),
             }))
         };
         let epoch_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();

@@ -13,6 +13,7 @@ pub struct Entries {
     /// The slots in use, in key order, which takes far less memory than a hash map.
     by_key: Vec<u32>,
     vacant: Vec<u32>,
+    removed_in_doubt: Vec<u32>,
     /// The slots for the next pass.
     doubted: Vec<u32>,
 }
@@ -63,11 +64,17 @@ impl Entries {
     /// Returns the slot, whose entry stays readable until the next `add`.
     pub fn remove(&mut self, key: &ConfigKey) -> Option<u32> {
         let slot = self.by_key.remove(self.search(key).ok()?);
-        if self[slot].doubted {
-            self.doubted.retain(|&other| other != slot);
-        }
-        self.vacant.push(slot);
+        if std::mem::take(&mut self[slot].doubted) { &mut self.removed_in_doubt } else { &mut self.vacant }
+            .push(slot);
         Some(slot)
+    }
+
+    /// Takes removed keys out of doubt. Doing that at each removal would be quadratic.
+    pub fn sweep(&mut self) {
+        if !self.removed_in_doubt.is_empty() {
+            self.doubted.retain(|&slot| self.slots[slot as usize].doubted);
+            self.vacant.append(&mut self.removed_in_doubt);
+        }
     }
 
     pub fn slot_of(&self, key: &ConfigKey) -> Option<u32> {

@@ -17,7 +17,8 @@ pub struct Link {
     server: usize,
     /// Attempts that have failed since the last good connection.
     failures: u32,
-    was_ready: bool,
+    /// When it last became ready.
+    ready_at: Option<Duration>,
     last_heard: Duration,
     last_call: u32,
 }
@@ -57,7 +58,7 @@ impl Link {
             rotation,
             server: 0,
             failures: 0,
-            was_ready: false,
+            ready_at: None,
             last_heard: start,
             last_call: 0,
         }
@@ -219,13 +220,14 @@ impl Link {
         if self.phase == Phase::Waiting {
             return None;
         }
-        self.failures =
-            if self.is_ready() || self.is_leaving() { 0 } else { self.failures.saturating_add(1) };
+        let was_stable = self.is_ready() && self.ready_at.is_some_and(|at| at + profile.stable_after <= now);
+        self.failures = if was_stable || self.is_leaving() { 0 } else { self.failures.saturating_add(1) };
         // The first gRPC connection has several tries without a pause; a lost one has one.
-        let pause = match self.failures.saturating_sub(if self.was_ready { 0 } else { profile.tries }) {
-            0 if !profile.polls() => Duration::ZERO,
-            failures => profile.reconnect.pause(failures, self.rotation.servers().max(1) as u32),
-        };
+        let pause =
+            match self.failures.saturating_sub(if self.ready_at.is_some() { 0 } else { profile.tries }) {
+                0 if !profile.polls() => Duration::ZERO,
+                failures => profile.reconnect.pause(failures, self.rotation.servers().max(1) as u32),
+            };
         (self.phase, self.deadline) = (Phase::Waiting, now + pause);
         self.last_call = self.last_call.wrapping_add(1);
         out.push(Output::HangUp);
@@ -262,7 +264,7 @@ impl Link {
 
     fn become_ready(&mut self, now: Duration, profile: &Profile) -> Transition {
         (self.phase, self.deadline) = (Phase::Ready { health_tries: 0 }, now + profile.health_period);
-        self.was_ready = true;
+        self.ready_at = Some(now);
         Transition::Up(self.server)
     }
 

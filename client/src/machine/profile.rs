@@ -11,8 +11,9 @@ pub struct Profile {
     pub transport: Transport,
     /// How it writes the default namespace.
     pub spelling: Spelling,
-    /// For a dial, and for each of the client's own calls.
+    /// For a dial, and for each of the client's own calls but a query.
     pub call_timeout: Duration,
+    pub query_timeout: Duration,
     /// Tries of a call within its time-out, of a health check, and of the first connection.
     pub tries: u32,
     pub setup_timeout: Duration,
@@ -21,6 +22,8 @@ pub struct Profile {
     /// After this much silence, the client checks the server's health.
     pub health_period: Duration,
     pub reconnect: Reconnect,
+    /// A connection that is lost sooner than this counts as a failed attempt.
+    pub stable_after: Duration,
     pub pings: Pings,
     /// The response type with which it answers a push.
     pub ack: AckKind,
@@ -117,6 +120,7 @@ impl Profile {
     pub fn native() -> Self {
         Self {
             version: concat!("confstorm:v", env!("CARGO_PKG_VERSION")),
+            stable_after: seconds(1),
             pings: Pings::Never,
             ..Self::java()
         }
@@ -129,11 +133,13 @@ impl Profile {
             transport: Transport::Grpc(Handshake::Acknowledged),
             spelling: Spelling::Plain,
             call_timeout: seconds(3),
+            query_timeout: seconds(3),
             tries: 4,
             setup_timeout: seconds(5),
             setup_pause: millis(100),
             health_period: seconds(5),
             reconnect: Reconnect::Growing { step: millis(100), max: seconds(5) },
+            stable_after: Duration::ZERO,
             pings: Pings::Once,
             ack: AckKind::Notify,
             listens_before_query: true,

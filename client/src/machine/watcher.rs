@@ -15,6 +15,8 @@ use super::{CallError, CallId, Event, Output, Profile, Trigger};
 
 /// A poll that is answered later than this was woken by a change, and did not find it on arrival.
 const SHORTEST_HOLD: Duration = Duration::from_millis(500);
+/// Few, because a push waits behind them.
+const FORBIDDEN_AT_ONCE: usize = 8;
 
 #[derive(Debug)]
 pub struct Watcher {
@@ -27,6 +29,8 @@ pub struct Watcher {
     next_resync: Duration,
     last_call: u32,
     in_sync: bool,
+    /// Whether the last pass was for forbidden keys.
+    retried_forbidden: bool,
 }
 
 #[derive(Debug)]
@@ -49,6 +53,24 @@ enum Step {
     Unlistening,
 }
 
+/// A pass has keys of one kind. Only `Listened` ones start with a listen.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Listened,
+    Pushed,
+    Forbidden,
+}
+
+impl Kind {
+    fn of(entry: &Entry, profile: &Profile) -> Self {
+        match () {
+            () if entry.forbidden => Self::Forbidden,
+            () if entry.notified && !profile.listens_before_query => Self::Pushed,
+            () => Self::Listened,
+        }
+    }
+}
+
 impl Watcher {
     pub fn new(start: Duration, profile: &Profile) -> Self {
         Self {
@@ -60,6 +82,7 @@ impl Watcher {
             next_resync: start + profile.resync,
             last_call: 0,
             in_sync: false,
+            retried_forbidden: false,
         }
     }
 
@@ -104,6 +127,7 @@ impl Watcher {
 
     /// The server has forgotten the listens, and pushes may have been missed.
     pub fn disconnected(&mut self, now: Duration, profile: &Profile) {
+        self.entries.sweep();
         let has_listened = self.last_call > 0;
         self.paused_until = (has_listened && !profile.listens_after_reconnect).then_some(self.next_resync);
         (self.pass, self.in_sync, self.dropped) = (None, false, Vec::new());
@@ -156,6 +180,7 @@ impl Watcher {
             pass.step = Step::Unlistening;
             return self.send(pass, out);
         }
+        self.entries.sweep();
         if profile.polls() {
             self.entries.doubt_all(Trigger::Push, |_| true);
             pass.expires += Profile::POLL_HOLD;
@@ -169,15 +194,24 @@ impl Watcher {
         if !self.entries.any_in_doubt() {
             return;
         }
-        let skips_listen =
-            |entry: &Entry| entry.forbidden || (entry.notified && !profile.listens_before_query);
-        pass.slots = self.entries.take_doubted(Profile::MAX_LISTENS, skips_listen);
-        if pass.slots.is_empty() {
-            pass.slots = self.entries.take_doubted(Profile::MAX_LISTENS, |_| true);
-            self.send(pass, out);
+        // Forbidden keys take turns with the rest, so that neither kind can starve the other.
+        let kinds = if self.retried_forbidden {
+            [Kind::Pushed, Kind::Listened, Kind::Forbidden]
         } else {
+            [Kind::Forbidden, Kind::Pushed, Kind::Listened]
+        };
+        for kind in kinds {
+            let most = if kind == Kind::Forbidden { FORBIDDEN_AT_ONCE } else { Profile::MAX_LISTENS };
+            pass.slots = self.entries.take_doubted(most, |entry| Kind::of(entry, profile) == kind);
+            if pass.slots.is_empty() {
+                continue;
+            }
+            self.retried_forbidden = kind == Kind::Forbidden;
+            if kind == Kind::Listened {
+                return self.send(pass, out);
+            }
             pass.slots.reverse();
-            self.query_next(now, profile, pass, out);
+            return self.query_next(now, profile, pass, out);
         }
     }
 
@@ -264,7 +298,7 @@ impl Watcher {
     fn query_next(&mut self, now: Duration, profile: &Profile, pass: Pass, out: &mut Vec<Output>) {
         if let Some(&next) = pass.slots.last() {
             let step = Step::Querying { learned_at: self.entries[next].notified_at.take().unwrap_or(now) };
-            self.send(Pass { step, tries: 1, began: now, expires: now + profile.call_timeout, ..pass }, out);
+            self.send(Pass { step, tries: 1, began: now, expires: now + profile.query_timeout, ..pass }, out);
         }
     }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use confstorm_proto::{ConfigKey, Content, Document, Md5, guess_type};
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Config, Options, Source};
@@ -15,7 +16,7 @@ pub struct Files {
     snapshots: PathBuf,
 }
 
-/// Format 1. The key is there for a person who opens the file.
+/// The key is there for a person who opens the file.
 #[derive(Serialize, Deserialize)]
 struct Snapshot {
     key: String,
@@ -77,6 +78,10 @@ impl Files {
         if let Err(error) = saved {
             tracing::warn!(path = %path.display(), %error, "cannot update a snapshot");
         }
+    }
+
+    pub fn save_all(&self, configs: &HashMap<ConfigKey, Option<Config>>) {
+        configs.iter().for_each(|(key, config)| self.save(key, config.as_ref()));
     }
 
     fn write(&self, path: &Path, key: &ConfigKey, document: &Document) -> io::Result<()> {

@@ -25,10 +25,7 @@ pub async fn run(
             watches.chores.notified().await;
             let chores = watches.take_chores();
             if let Some(files) = files.clone() {
-                off_runtime(move || {
-                    chores.unsaved.iter().for_each(|(key, config)| files.save(key, config.as_ref()))
-                })
-                .await;
+                off_runtime(move || files.save_all(&chores.unsaved)).await;
             }
             // The server may have been replaced by one that does not know the token.
             if let Some(authenticator) = authenticator.as_ref().filter(|_| chores.was_denied) {

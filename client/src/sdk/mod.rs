@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use confstorm_proto::{ConfigKey, HeldMd5, Publication, Request, Response, Tag, guess_type};
+use confstorm_proto::{ConfigKey, ErrorCode, HeldMd5, Publication, Request, Response, Tag, guess_type};
 use confstorm_wire::Clock;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -29,6 +29,7 @@ use crate::{CallError, Clash, Client, Error, Imported, Listed, Profile};
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(600);
 /// Sends of one call. A write is sent again only if it surely had no effect.
 const MAX_SENDS: u32 = 3;
+const BUSY_PAUSE: Duration = Duration::from_millis(50);
 
 /// One namespace of a config centre, over one gRPC connection that keeps itself alive.
 ///
@@ -47,6 +48,15 @@ struct Inner {
     _housekeeping: JoinSet<()>,
 }
 
+impl Drop for Inner {
+    /// A program may end straight after a change. This blocks, for as many small files as are not yet saved.
+    fn drop(&mut self) {
+        if let Some(files) = &self.files {
+            files.save_all(&self.watches.take_chores().unsaved);
+        }
+    }
+}
+
 impl ConfigClient {
     /// Checks the options, and connects in the background: it succeeds with every server down.
     ///
@@ -54,6 +64,10 @@ impl ConfigClient {
     /// Outside a tokio runtime.
     pub fn new(options: Options) -> Result<Self, Error> {
         let namespace = ConfigKey::namespace_id(&options.namespace)?.to_owned();
+        if ["public", "null"].iter().any(|name| name.eq_ignore_ascii_case(&namespace)) {
+            let why = "Nacos takes it for the default namespace in some calls and not in others";
+            return Err(Error::invalid(format_args!("{namespace:?} is no safe id for a namespace: {why}")));
+        }
         let allowed = Duration::from_millis(1)..=Duration::from_secs(365 * 86_400);
         if !allowed.contains(&options.timeout) || !allowed.contains(&options.resync) {
             return Err(Error::invalid(
@@ -63,9 +77,9 @@ impl ConfigClient {
         let access = Access { ca_cert: options.ca_cert.as_deref(), shares_replies: false };
         let (servers, watches) =
             (Arc::new(ServerList::new(&options.servers, access)?), Arc::<Watches>::default());
-        let host =
-            WatchHost { watches: watches.clone(), ip: options.ip, tag: Tag::parse(options.tag.as_deref())? };
-        let profile = Arc::new(Profile { resync: options.resync, ..Profile::native() });
+
+        let profile =
+            Arc::new(Profile { resync: options.resync, query_timeout: options.timeout, ..Profile::native() });
         let client = Client::new(
             profile,
             servers.count(),
@@ -75,6 +89,9 @@ impl ConfigClient {
         );
         let files = options.cache_dir.as_deref().map(|root| Arc::new(Files::new(root, &options)));
         let authenticator = options.login.map(|login| Arc::new(Authenticator::new(servers.clone(), login)));
+        let tag = Tag::parse(options.tag.as_deref())?;
+        let host =
+            WatchHost { watches: watches.clone(), authenticator: authenticator.clone(), ip: options.ip, tag };
         let mut housekeeping = JoinSet::new();
         housekeeping.spawn(housekeeping::run(watches.clone(), files.clone(), authenticator.clone()));
         Ok(Self(Arc::new(Inner {
@@ -104,7 +121,11 @@ impl ConfigClient {
         let key = self.key(data_id, group)?;
         let failover = self.failover(&key).await?;
         // Under a failover file the server is followed too, for when the file goes; but nothing waits for it.
-        let served = if failover.is_some() { self.snapshot(&key).await } else { self.served(&key).await? };
+        let served = if failover.is_some() {
+            self.snapshot(&key).await.map(Some)
+        } else {
+            Some(self.served(&key).await?)
+        };
         Ok(self.0.watches.add(self, key, served, failover))
     }
 
@@ -237,6 +258,13 @@ impl ConfigClient {
                 match result.map_err(|_| no_answer())? {
                     Err(CallError::Unsent(_)) if sends < MAX_SENDS => {}
                     Err(CallError::Lost(_)) if sends < MAX_SENDS && is_read => {}
+                    // The names were checked here, so this is Nacos saying that the config is being written.
+                    Ok(Response::Refused(refusal)) if is_read && refusal.code == ErrorCode::BAD_PARAM => {
+                        match sends {
+                            ..MAX_SENDS => tokio::time::sleep(BUSY_PAUSE).await,
+                            _ => return Err(Error::Unavailable(Error::from(refusal).to_string())),
+                        }
+                    }
                     Ok(Response::Refused(refusal)) => return Err(refusal.into()),
                     result => return Ok(result?),
                 }
@@ -266,11 +294,11 @@ impl ConfigClient {
         let Some(authenticator) = &self.0.authenticator else { return send().await };
         tokio::time::timeout_at(deadline, authenticator.ensure()).await.map_err(|_| Error::timed_out())??;
         match send().await {
-            Err(Error::Denied(_)) => {
-                tokio::time::timeout_at(deadline, authenticator.refresh())
-                    .await
-                    .map_err(|_| Error::timed_out())??;
-                send().await
+            Err(denial @ Error::Denied(_)) => {
+                match tokio::time::timeout_at(deadline, authenticator.refresh()).await {
+                    Ok(Ok(())) => send().await,
+                    _ => Err(denial),
+                }
             }
             outcome => outcome,
         }

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use confstorm_proto::{ConfigKey, ListenEntry, Origin, Tag};
+use confstorm_proto::{ConfigKey, HeldMd5, ListenEntry, Origin, Tag};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
 
 use super::{Config, ConfigClient, Source};
-use crate::live::Host;
+use crate::live::{Authenticator, Host};
 use crate::{Error, Event, Input};
 
 /// A listener. It keeps only the newest value, so a slow reader skips versions and holds nobody up.
@@ -79,14 +80,17 @@ pub struct Chores {
 struct Watched {
     watchers: usize,
     failover: Option<Config>,
-    served: Latest,
+    /// `None` until a server or a snapshot has said anything.
+    served: Option<Latest>,
+    /// Since when the server has refused the key.
+    denied_since: Option<Instant>,
     latest: watch::Sender<Latest>,
 }
 
 impl Watched {
     fn announce(&self) {
         let overridden = self.failover.clone().map(|config| Latest { config: Some(config), denial: None });
-        let new = overridden.unwrap_or_else(|| self.served.clone());
+        let Some(new) = overridden.or_else(|| self.served.clone()) else { return };
         let outline = |latest: &Latest| (latest.config.as_ref().map(Config::md5), latest.denial.is_some());
         self.latest.send_if_modified(|old| outline(&std::mem::replace(old, new)) != outline(old));
     }
@@ -100,23 +104,25 @@ impl Table {
 }
 
 impl Watches {
-    /// `served` is what a server said last, and `failover` what overrides it. A key that is watched already keeps its own.
+    /// `served` is what a server said last, if that is known, and `failover` what overrides it. A key that is watched already keeps its own.
     pub fn add(
         &self,
         client: &ConfigClient,
         key: ConfigKey,
-        served: Option<Config>,
+        served: Option<Option<Config>>,
         failover: Option<Config>,
     ) -> Watch {
         let mut table = self.table.lock();
         if !table.keys.contains_key(&key) {
-            let held = served.as_ref().map(Config::md5).into();
+            let held =
+                served.as_ref().map_or(HeldMd5::Unknown, |config| config.as_ref().map(Config::md5).into());
             table.tell(Input::Watch(vec![ListenEntry { key: key.clone().into(), held }]));
         }
         let watched = table.keys.entry(key.clone()).or_insert_with(|| Watched {
             watchers: 0,
             failover,
-            served: Latest { config: served, denial: None },
+            served: served.map(|config| Latest { config, denial: None }),
+            denied_since: None,
             latest: watch::Sender::default(),
         });
         watched.watchers += 1;
@@ -157,6 +163,7 @@ impl Watches {
 /// The watches' side of the connection's task.
 pub struct WatchHost {
     pub watches: Arc<Watches>,
+    pub authenticator: Option<Arc<Authenticator>>,
     pub ip: Option<IpAddr>,
     pub tag: Option<Tag>,
 }
@@ -170,14 +177,28 @@ impl Host for WatchHost {
             Event::Denied { key, refusal } => (key, Err(refusal.into())),
             _ => return,
         };
-        let Table { keys, chores, .. } = &mut *self.watches.table.lock();
-        let Some(watched) = keys.get_mut(&key) else { return };
+        let Table { keys, chores, inputs, .. } = &mut *self.watches.table.lock();
+        // Before an unwatch is taken up, a reply belongs to the key's earlier watch.
+        let is_earlier =
+            inputs.iter().any(|input| matches!(input, Input::Unwatch(dropped) if *dropped == key));
+        let Some(watched) = keys.get_mut(&key).filter(|_| !is_earlier) else { return };
         match outcome {
             Ok(config) => {
                 chores.unsaved.insert(key, config.clone());
-                watched.served = Latest { config, denial: None };
+                (watched.served, watched.denied_since) = (Some(Latest { config, denial: None }), None);
             }
-            Err(denial) => (chores.was_denied, watched.served.denial) = (true, Some(denial)),
+            Err(denial) => {
+                chores.was_denied = true;
+                // It may be only the token that is out of date, which a new login shows.
+                let since = *watched.denied_since.get_or_insert_with(Instant::now);
+                if self
+                    .authenticator
+                    .as_ref()
+                    .is_none_or(|authenticator| authenticator.was_judged_since(since))
+                {
+                    watched.served.get_or_insert_default().denial = Some(denial);
+                }
+            }
         }
         watched.announce();
         self.watches.chores.notify_one();

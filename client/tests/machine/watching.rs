@@ -48,3 +48,11 @@ fn a_reset_waits_for_the_calls_that_are_out_and_takes_no_new_ones() {
     assert_eq!(bench.reply(Response::Removed), "answer 1 Ok(Removed), hang up, down");
     assert_eq!(bench.wait(), "0ns dial 0");
 }
+
+#[test]
+fn our_own_sdk_pauses_after_a_connection_that_did_not_last() {
+    let mut bench = Bench::like(Profile::native(), 1);
+    bench.handshake();
+    bench.feed(Input::Disconnected("".into()));
+    assert_eq!(bench.wait(), "100ms dial 0");
+}

@@ -72,7 +72,7 @@ impl Listens {
     }
 
     /// The spellings in which a change to the key is pushed.
-    pub(crate) fn spellings(&self, key: &ConfigKey) -> impl Iterator<Item = Spelling> + use<> {
+    pub fn spellings(&self, key: &ConfigKey) -> impl Iterator<Item = Spelling> + use<> {
         let listen = self.keys.get(key).copied();
         [Spelling::Plain, Spelling::Public]
             .into_iter()

@@ -144,8 +144,8 @@ impl Write {
         move |outcome| {
             let Err(error) = outcome else { return success };
             let (of, code) = match error {
-                WriteError::CasMismatch | WriteError::NotStored(_) => (Some(kind), ErrorCode::SERVER_ERROR),
-                WriteError::Overloaded => (Some(kind), ErrorCode::OVERLOADED),
+                WriteError::CasMismatch => (Some(kind), ErrorCode::SERVER_ERROR),
+                WriteError::Overloaded | WriteError::NotStored(_) => (Some(kind), ErrorCode::OVERLOADED),
                 WriteError::Unknown(_) => (None, ErrorCode::SERVER_ERROR),
             };
             Response::refused(of, code, error.to_string())

@@ -165,7 +165,9 @@ impl ApiError {
             Self::Write(WriteError::CasMismatch) => {
                 (StatusCode::INTERNAL_SERVER_ERROR, 20005, "resource conflict")
             }
-            Self::Write(WriteError::Overloaded) => (StatusCode::SERVICE_UNAVAILABLE, 30000, "server error"),
+            Self::Write(WriteError::Overloaded | WriteError::NotStored(_)) => {
+                (StatusCode::SERVICE_UNAVAILABLE, 30000, "server error")
+            }
             Self::Write(_) | Self::Store(_) => {
                 (StatusCode::INTERNAL_SERVER_ERROR, 10002, "data access error")
             }
