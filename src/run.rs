@@ -119,7 +119,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn dry_run(name: &str, scenario: &Scenario, servers: &Servers, json: bool) -> anyhow::Result<()> {
-    let forecast = Forecast::of(scenario);
+    let forecast = Forecast::of(scenario, servers.probes());
     if json {
         return crate::print(serde_json::to_string_pretty(&forecast)? + "\n");
     }

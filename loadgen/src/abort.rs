@@ -10,7 +10,7 @@ use crate::scenario::AbortRule;
 /// How hard a time the server is having, over the whole run with its warm-up.
 #[derive(Debug, Clone, Default)]
 pub struct Strain {
-    /// Calls that failed or got no clear answer, and connections that were lost or refused.
+    /// Calls that failed or got no clear answer, the clients' own too, and connections that were lost or refused.
     pub errors: u64,
     pub first_error: Option<String>,
     /// The longest that a call or a push has taken, finished or not.

@@ -12,13 +12,15 @@ pub struct Forecast {
     pub seconds: f64,
     pub keys: u64,
     pub stored_bytes: u64,
-    /// The clients', and those of publishers and readers.
+    /// The clients', those of publishers and readers, and the harness's own.
     pub connections: u64,
     pub subscriptions: u64,
     pub publish: Calls,
     pub read: Calls,
-    /// Publishes and removals.
-    pub rollout_writes: u64,
+    /// To store the keys, roll them out and remove them. Up to 128 are out at once.
+    pub untimed_writes: u64,
+    /// To read every key back, before the load and after it.
+    pub untimed_reads: u64,
     /// If nothing merges, and with each key as popular as the average. Every first fetch counts too.
     pub deliveries: u64,
     pub peak_deliveries_per_s: f64,
@@ -36,7 +38,8 @@ pub struct Calls {
 }
 
 impl Forecast {
-    pub fn of(scenario: &Scenario) -> Self {
+    /// `probes` is the number of connections through which the keys are read back.
+    pub fn of(scenario: &Scenario, probes: u64) -> Self {
         let subscriptions = |set: &str| {
             let fleets = scenario.clients.values().filter(|fleet| fleet.configs == set);
             fleets.map(|fleet| f64::from(fleet.count) * f64::from(fleet.listens)).sum::<f64>()
@@ -45,11 +48,12 @@ impl Forecast {
             seconds: (scenario.warmup.0 + scenario.duration.0).as_secs_f64(),
             keys: 0,
             stored_bytes: 0,
-            connections: scenario.client_count(),
+            connections: scenario.client_count() + probes,
             subscriptions: 0,
             publish: Calls::default(),
             read: Calls::default(),
-            rollout_writes: 0,
+            untimed_writes: 0,
+            untimed_reads: 0,
             deliveries: 0,
             peak_deliveries_per_s: 0.0,
             served_bytes: 0,
@@ -83,9 +87,11 @@ impl Forecast {
             forecast.keys += u64::from(set.count);
             forecast.stored_bytes += u64::from(set.count) * set.size.0;
             forecast.subscriptions += subscriptions(name) as u64;
-            forecast.rollout_writes += steps * u64::from(set.count);
+            forecast.untimed_writes += (2 + steps) * u64::from(set.count);
+            forecast.untimed_reads += 2 * probes * u64::from(set.count);
             deliveries += delivered;
-            served_bytes += (delivered + read) * set.size.0 as f64;
+            served_bytes +=
+                (delivered + read + (2 * probes * u64::from(set.count)) as f64) * set.size.0 as f64;
         }
         Self { deliveries: deliveries.round() as u64, served_bytes: served_bytes as u64, ..forecast }
     }

@@ -222,6 +222,6 @@ proptest::proptest! {
         let plan = Plan::new(&scenario, 0, "");
         let scheduled = Schedule::warmup(&scenario, &plan, Duration::ZERO).chain(Schedule::measured(&scenario, &plan, Duration::ZERO)).count();
         // A ramp to 0 may put one more call on its very last instant.
-        proptest::prop_assert!(Forecast::of(&scenario).publish.planned.abs_diff(scheduled as u64) <= u64::from(ramp_to == 0));
+        proptest::prop_assert!(Forecast::of(&scenario, 1).publish.planned.abs_diff(scheduled as u64) <= u64::from(ramp_to == 0));
     }
 }

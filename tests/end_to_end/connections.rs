@@ -21,6 +21,9 @@ async fn a_reset_goes_to_one_connection_or_to_all_over_a_count() {
         (3, &json!(id))
     );
 
+    let headers = json!({"User-Agent": "Mozilla/5.0 Gecko/20100101"});
+    let from_a_page = json!({"method": "GET", "path": format!("{LOADER}/reloadCurrent"), "query": {"count": 0}, "headers": headers});
+    assert_eq!(http.send(&from_a_page, None).await.status, 403);
     assert_eq!(http.get(&format!("{LOADER}/reloadCurrent"), json!({"count": 1})).await.text(), "success");
     for (_, stream) in &mut others {
         let (name, body) = stream.next().await.unwrap();

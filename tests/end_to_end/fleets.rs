@@ -70,3 +70,31 @@ fn a_beta_that_is_never_pushed_leaves_its_clients_stale() {
     assert_eq!((run.outcome(), run.number("checks.stale_at_end")), ((Some(1), "fail"), 6.0));
     assert!(run.screen.contains("step 1 (beta) of rollout release left 6 subscriptions on another version"));
 }
+
+#[test]
+fn a_rollout_that_stalls_breaks_the_abort_rule() {
+    let overrides = ["cluster.settings.notify.window=1h", "drain=10min", "abort.latency=2s"];
+    assert!(Run::start(ONE_BETA, &sets(&overrides)).finish().screen.contains("abort.latency is 2s"));
+}
+
+#[test]
+fn an_old_version_that_comes_back_between_two_steps_fails_the_run() {
+    let server = Server::start(&[]);
+    let target = server.address.to_string();
+    let steps = "rollouts.release.steps=[{at='2s',do='publish'},{at='6s',do='delete'}]";
+    let mut run = Run::start(ONE_BETA, &["--target", &target, "--set", "duration=6s", "--set", steps]);
+    run.await_phase("connecting");
+    let listed = printed(&["config", "list", "-s", &target]);
+    let key = ["set0-0.properties", "-s", &target, "-g", listed.split('\t').next().unwrap()];
+    let get = || printed(&[&["config", "get"][..], &key].concat());
+    let seed = get();
+    while get() == seed {}
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    printed(&[&["config", "publish", "--content", &seed][..], &key].concat());
+    let run = run.finish();
+    assert!(
+        run.code == Some(1)
+            && run.screen.contains("step 1 (publish) of rollout release left 10 subscriptions")
+    );
+    assert_eq!(run.number("checks.rollbacks"), 10.0);
+}

@@ -84,9 +84,30 @@ fn the_abort_rule_stops_a_run_on_a_stall_and_on_errors() {
         assert!(run.outcome() == (Some(1), "fail") && run.screen.contains("abort.latency is 2s"));
         assert_eq!(printed(&["config", "list", "--server", target[1]]), "");
     }
-    let full = ["--set", "cluster.settings.session.max_connections=20", "--set", "abort.errors=5"];
-    let run = Run::start(SMALL, &[&long[..], &full].concat()).finish();
-    assert!(run.code == Some(1) && run.screen.contains("abort.errors is 5"));
+    for refusing in ["cluster.settings.session.max_connections=20", "cluster.settings.session.max_listens=1"]
+    {
+        let run = Run::start(SMALL, &[&long[..], &["--set", refusing, "--set", "abort.errors=5"]].concat())
+            .finish();
+        assert!(run.code == Some(1) && run.screen.contains("abort.errors is 5"));
+    }
+}
+
+#[test]
+fn a_write_that_may_still_land_keeps_the_run_findable() {
+    let server = Server::start(&[]);
+    let target = server.address.to_string();
+    let mut run =
+        Run::start(SMALL, &["--target", &target, "--set", "duration=10min", "--set", "abort.latency=1s"]);
+    run.await_phase("measuring");
+    server.process.signal(Signal::SIGSTOP);
+    run.await_phase("cleaning up");
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    server.process.signal(Signal::SIGCONT);
+    let run = run.finish();
+    let group = run.at("group").as_str().unwrap();
+    assert!(run.screen.contains(&format!("`confstorm clean {group}`")));
+    assert!(printed(&["clean", "--target", &target, group]).contains("removed"));
+    assert_eq!(printed(&["config", "list", "--server", &target]), "");
 }
 
 #[test]

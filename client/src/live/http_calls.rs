@@ -35,7 +35,7 @@ pub(super) fn post_form(path: &str) -> Builder {
 
 impl HttpConnection {
     /// A listen is a long poll. The other calls of a gRPC connection have no HTTP form, and are not sent.
-    pub async fn call(&mut self, request: &Request, origin: &Origin) -> Result<Response, CallError> {
+    pub async fn call(&mut self, request: &Request, origin: Option<&Origin>) -> Result<Response, CallError> {
         let by_query = |method: Method, key, tag: &Option<Tag>| {
             let query = form(key_fields(key).into_iter().chain([("tag", tag.as_ref().map(Tag::as_str))]));
             (http::Request::builder().method(method).uri(format!("{CONFIGS_PATH}?{query}")), String::new())
@@ -47,7 +47,7 @@ impl HttpConnection {
             Request::Listen(entries) => poll(entries),
             _ => return Err(CallError::unsent("HTTP has no such call")),
         };
-        if *origin != Origin::default() {
+        if let Some(origin) = origin {
             head = head.header("x-forwarded-for", origin.ip());
             head = origin.tag().into_iter().fold(head, |head, tag| head.header(TAG_HEADER, tag.as_str()));
         }

@@ -36,7 +36,7 @@ impl Polling {
         let mut connection =
             self.idle.take().unwrap_or_else(|| HttpConnection::new(&self.servers, self.server));
         let exchange = async move {
-            let result = connection.call(&request, &origin).await;
+            let result = connection.call(&request, Some(&origin)).await;
             (connection, result)
         };
         self.call = Some((call, Box::pin(exchange)));

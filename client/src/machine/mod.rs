@@ -77,6 +77,10 @@ pub enum Event {
     Notified {
         slot: usize,
     },
+    /// A listen, a poll or a query was refused or went unanswered. The client tries again after a pause.
+    Stumbled {
+        reason: Arc<str>,
+    },
     /// The server does not let this client read a watched key. The client asks again from time to time.
     Denied {
         key: ConfigKey,

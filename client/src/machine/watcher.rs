@@ -151,7 +151,7 @@ impl Watcher {
         }
         let Some(pass) = self.pass.take_if(|pass| pass.expires <= now) else { return false };
         out.push(Output::Cancel(CallId::Watcher(self.last_call)));
-        self.abandon(now, profile, pass);
+        self.abandon(now, profile, pass, "a call timed out".into(), out);
         true
     }
 
@@ -253,12 +253,17 @@ impl Watcher {
             }
             (_, failure) => {
                 // A refusal in the request's own type is final; anything else is tried again at once.
-                let is_final = matches!(failure, Ok(Response::Refused(refusal)) if refusal.of.is_some());
+                let is_final = matches!(&failure, Ok(Response::Refused(refusal)) if refusal.of.is_some());
                 if !is_final && pass.tries < profile.tries {
                     self.send(Pass { tries: pass.tries + 1, ..pass }, out);
                     return false;
                 }
-                self.abandon(now, profile, pass);
+                let reason = match failure {
+                    Ok(Response::Refused(refusal)) => refusal.to_string(),
+                    Ok(_) => "the reply had another request's type".to_owned(),
+                    Err(error) => error.to_string(),
+                };
+                self.abandon(now, profile, pass, reason.into(), out);
                 return !is_final;
             }
         }
@@ -347,7 +352,15 @@ impl Watcher {
         out.push(Output::Request { call: CallId::Watcher(self.last_call), request });
     }
 
-    fn abandon(&mut self, now: Duration, profile: &Profile, pass: Pass) {
+    fn abandon(
+        &mut self,
+        now: Duration,
+        profile: &Profile,
+        pass: Pass,
+        reason: Arc<str>,
+        out: &mut Vec<Output>,
+    ) {
+        out.push(Output::Event(Event::Stumbled { reason }));
         self.doubt_again(pass);
         self.paused_until = Some(now + profile.listen_retry);
     }

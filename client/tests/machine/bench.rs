@@ -119,6 +119,7 @@ impl Bench {
             Output::Stream(ClientMessage::Metrics { metrics, .. }) => {
                 format!("metrics {}", metrics.values().next().unwrap().as_str().unwrap())
             }
+            Output::Event(Event::Stumbled { .. }) => "stumbled".into(),
             Output::Event(Event::Leaving) => "leaving".into(),
             Output::Event(Event::Denied { key, .. }) => format!("denied {}", key.names().0),
             Output::Event(Event::InSync) => "in sync".into(),

@@ -116,9 +116,12 @@ fn failed_listens_are_retried_and_a_301_or_a_reset_reconnects() {
     let mut bench = Bench::watching(&["x"]);
     bench.push("x");
     assert_eq!(bench.reply(Response::refused(None, ErrorCode::SERVER_ERROR, "")), "listen x=A");
-    assert_eq!(bench.reply(Response::refused(Some(RequestKind::Listen), ErrorCode::OVERLOADED, "")), "");
+    assert_eq!(
+        bench.reply(Response::refused(Some(RequestKind::Listen), ErrorCode::OVERLOADED, "")),
+        "stumbled"
+    );
     assert_eq!(bench.wait(), "50ms listen x=A");
-    assert_eq!(bench.wait(), "3.05s cancel, HealthCheck");
+    assert_eq!(bench.wait(), "3.05s cancel, stumbled, HealthCheck");
     assert_eq!(bench.wait(), "3.1s listen x=A");
     assert_eq!(bench.reply(Response::refused(None, ErrorCode::UNREGISTERED, "")), "hang up, down");
     bench.handshake();

@@ -87,7 +87,7 @@ fn a_poller_gets_what_its_poll_names_and_polls_again_with_every_key() {
     assert_eq!(bench.reply(changed(&["y"])), "notified 1, query y");
     assert_eq!(bench.reply(config("B")), "1=B by Push, in sync, listen x=A y=B");
     assert_eq!(bench.reply(changed(&[])), "listen x=A y=B");
-    assert_eq!(bench.wait(), "42s cancel, hang up, down");
+    assert_eq!(bench.wait(), "42s cancel, stumbled, hang up, down");
     assert_eq!(bench.wait(), "44s dial 0");
     assert_eq!(pauses(&mut dialled(Profile::node()).0, 3), [1, 1, 1]);
 }

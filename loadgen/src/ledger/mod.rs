@@ -135,8 +135,16 @@ impl Ledger {
                 self.set_in_sync(client, false);
             }
             Observation::Overdue { waited } => self.strain.took(waited),
-            Observation::StepBegun { rollout } => self.rollouts[rollout].begun += 1,
-            Observation::StepFailed { rollout } => self.rollouts[rollout].broken = true,
+            Observation::Stumbled { reason } => self.strain.error(&reason),
+            Observation::StepBegun { rollout, at } => {
+                let rollout = &mut self.rollouts[rollout];
+                (rollout.begun, rollout.open_since) = (rollout.begun + 1, Some(at));
+            }
+            Observation::StepEnded { rollout, took, error } => {
+                (self.rollouts[rollout].open_since, self.rollouts[rollout].broken) = (None, error.is_some());
+                self.strain.took(took);
+                error.iter().for_each(|error| self.strain.error(error));
+            }
             Observation::InSync { client } => self.set_in_sync(client, true),
             Observation::Notified { client, subscription, at } => {
                 self.set_in_sync(client, false);
@@ -196,8 +204,9 @@ impl Ledger {
     }
 
     pub fn strain(&self, now: Duration) -> Strain {
+        let publishes = self.keys.iter().filter_map(|log| Some(log.open.front()?.sent.arrival.planned));
         let oldest_open =
-            self.keys.iter().filter_map(|log| Some(log.open.front()?.sent.arrival.planned)).min();
+            publishes.chain(self.rollouts.iter().filter_map(|rollout| rollout.open_since)).min();
         let mut strain = self.strain.clone();
         strain.took(now.saturating_sub(oldest_open.unwrap_or(now)));
         strain
@@ -265,7 +274,11 @@ impl Ledger {
         {
             tally.invented += u64::from(seen == Seen::Foreign);
             tally.misdirected += u64::from(rollout.is_misdirected(Some(number), seen));
-            if std::mem::replace(&mut subscription.holds, seen) != seen {
+            let held = std::mem::replace(&mut subscription.holds, seen);
+            if held != seen {
+                tally.rollbacks += u64::from(
+                    rollout.is_current(Some(number), held) && !rollout.is_current(Some(number), seen),
+                );
                 rollout.last_arrival = rollout.last_arrival.max(at);
             }
             return;

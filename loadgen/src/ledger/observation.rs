@@ -21,6 +21,10 @@ pub enum Observation {
         client: u32,
         reason: Arc<str>,
     },
+    /// One of a client's own listens, polls or queries failed. It tries again.
+    Stumbled {
+        reason: Arc<str>,
+    },
     /// The server has confirmed all of this client's keys.
     InSync {
         client: u32,
@@ -58,9 +62,13 @@ pub enum Observation {
     /// It must be reported before the step's writes leave.
     StepBegun {
         rollout: usize,
+        at: Duration,
     },
-    StepFailed {
+    StepEnded {
         rollout: usize,
+        took: Duration,
+        /// Why its writes failed.
+        error: Option<String>,
     },
     Unsent {
         arrival: Arrival,

@@ -13,6 +13,8 @@ pub struct Expectations {
     pub keys: Range<u32>,
     /// Steps whose writes have begun.
     pub begun: usize,
+    /// When the step that is under way began.
+    pub open_since: Option<Duration>,
     /// A write failed, so nobody can tell what is current.
     pub broken: bool,
     /// When a subscriber last came to hold what is due to it.
@@ -32,6 +34,7 @@ impl Expectations {
             Self {
                 keys: rollout.keys.clone(),
                 begun: 0,
+                open_since: None,
                 broken: false,
                 last_arrival: Duration::ZERO,
                 outsider: rollout.due_to(&Origin::default()),

@@ -1,8 +1,9 @@
 //! Removes what a run stored: at its own end, or later if it was killed.
 
 use std::pin::pin;
+use std::time::Duration;
 
-use confstorm_client::{ConfigClient, Error};
+use confstorm_client::{ConfigClient, Error, Version};
 use futures_util::{StreamExt, stream};
 
 use super::Target;
@@ -10,11 +11,33 @@ use crate::footprint::{DATA_ID, Footprint, GROUP_PREFIX};
 
 /// Enough to share commits, and little for a server that others use.
 const REMOVALS_AT_ONCE: usize = 64;
+/// A server that throttles gets these pauses, in milliseconds, before a removal is given up.
+const RETRY_PAUSES_MS: [u64; 4] = [100, 300, 1000, 2000];
 
-/// Goes on past a refusal, and stops when the server no longer answers. The footprint goes only with all the rest.
-pub(super) async fn remove(client: &ConfigClient, group: &str, footprint: &Footprint) -> Result<(), Error> {
-    let removal =
-        async |(data_id, version): (String, _)| client.remove_version(&data_id, group, &version).await;
+async fn remove(client: &ConfigClient, data_id: &str, group: &str, version: &Version) -> Result<(), Error> {
+    let mut pauses = RETRY_PAUSES_MS.into_iter();
+    loop {
+        match (client.remove_version(data_id, group, version).await, pauses.next()) {
+            (Err(Error::Unavailable(_)), Some(pause)) => {
+                tokio::time::sleep(Duration::from_millis(pause)).await
+            }
+            (outcome, _) => return outcome,
+        }
+    }
+}
+
+/// Only after all the keys: without it, nobody can find them.
+pub(super) async fn remove_footprint(client: &ConfigClient, group: &str) -> Result<(), Error> {
+    remove(client, DATA_ID, group, &Version::Formal).await
+}
+
+/// Goes on past a refusal, and stops when the server no longer answers.
+pub(super) async fn remove_keys(
+    client: &ConfigClient,
+    group: &str,
+    footprint: &Footprint,
+) -> Result<(), Error> {
+    let removal = async |(data_id, version): (String, _)| remove(client, &data_id, group, &version).await;
     let mut removals =
         pin!(stream::iter(footprint.versions()).map(removal).buffer_unordered(REMOVALS_AT_ONCE));
     let mut outcome = Ok(());
@@ -24,8 +47,7 @@ pub(super) async fn remove(client: &ConfigClient, group: &str, footprint: &Footp
         }
         outcome = outcome.and(removal);
     }
-    outcome?;
-    client.remove(DATA_ID, group).await
+    outcome
 }
 
 /// The runs that have keys on a target: killed ones, and those that are still going.
@@ -48,7 +70,8 @@ impl Leftovers {
     /// Returns the footprint, or `None` if the group is no run's. Nothing else is ever removed.
     pub async fn remove(&self, group: &str) -> Result<Option<Footprint>, Error> {
         let Some(footprint) = self.footprint(group).await? else { return Ok(None) };
-        remove(&self.0, group, &footprint).await.map(|()| Some(footprint))
+        remove_keys(&self.0, group, &footprint).await?;
+        remove_footprint(&self.0, group).await.map(|()| Some(footprint))
     }
 
     async fn footprint(&self, group: &str) -> Result<Option<Footprint>, Error> {

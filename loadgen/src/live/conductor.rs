@@ -12,7 +12,7 @@ use super::observer::Observer;
 use super::recorder::Recorder;
 use super::resources::Meter;
 use super::rollouts::Stage;
-use super::senders::Senders;
+use super::senders::{Finished, Senders};
 use super::window::{Mark, Window};
 use super::{Phase, Progress, RunError, Servers, client_threads, pacer};
 use crate::abort::{Abort, Tripwire};
@@ -41,6 +41,7 @@ pub struct Conductor<'a> {
     nodes: Option<Arc<Nodes>>,
     /// What has to be removed from a target.
     footprint: Option<Footprint>,
+    writes_may_land: bool,
     fleet: Option<Fleet>,
     senders: Option<Senders>,
 }
@@ -71,6 +72,7 @@ impl<'a> Conductor<'a> {
             own_server: None,
             nodes: None,
             footprint: None,
+            writes_may_land: false,
             fleet: None,
             senders: None,
         }
@@ -121,8 +123,9 @@ impl<'a> Conductor<'a> {
             .await?;
         let window = Window { start, drain, end: Mark::take(clock.now(), &gauges), settled };
         self.observer.meters().for_each(Meter::sample);
-        let schedule_lag =
+        let Finished { schedule_lag, left_writes } =
             self.senders.take().expect("`connect` started them").finish(Duration::ZERO).await?;
+        self.writes_may_land = left_writes;
         let ledger = recorder.finish();
         let stats = stats_before.zip(nodes.stats().await);
         self.fleet = None;
@@ -228,7 +231,8 @@ impl<'a> Conductor<'a> {
     pub async fn clean_up(mut self, warnings: &mut Vec<String>) {
         self.observer.announce(Phase::CleaningUp);
         if let Some(senders) = self.senders {
-            let _ = senders.finish(INTERRUPT_GRACE).await;
+            self.writes_may_land =
+                senders.finish(INTERRUPT_GRACE).await.map_or(true, |finished| finished.left_writes);
         }
         // Before the keys go, or their removal would be one more push storm.
         self.fleet = None;
@@ -238,7 +242,8 @@ impl<'a> Conductor<'a> {
             self.nodes = None;
             server.stop().await;
         } else if let Some((nodes, footprint)) = self.nodes.zip(self.footprint)
-            && let Err(error) = nodes.remove(&footprint).await
+            && let writes_ended = nodes.writes_end(INTERRUPT_GRACE).await
+            && let Err(error) = nodes.remove(&footprint, self.writes_may_land || !writes_ended).await
         {
             let group = &self.plan.group;
             warnings.push(format!(

@@ -101,8 +101,9 @@ impl Host for Subscriber {
                 let lateness = Lateness { thread: shared.thread, total: shared.gauge.lateness(at) };
                 Observation::Fetched(Fetch { subscription, learned_at, at, seen, trigger, lateness })
             }
-            // A key that is denied stays behind, which the ledger sees.
-            Event::Answer { .. } | Event::Leaving | Event::Denied { .. } => return,
+            Event::Stumbled { reason } => Observation::Stumbled { reason },
+            Event::Denied { refusal, .. } => Observation::Stumbled { reason: refusal.to_string().into() },
+            Event::Answer { .. } | Event::Leaving => return,
         });
     }
 

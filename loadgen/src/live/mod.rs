@@ -45,6 +45,16 @@ pub enum Servers {
     Targets { target: Target, pids: Vec<u32> },
 }
 
+impl Servers {
+    /// The connections through which every key is read back.
+    pub fn probes(&self) -> u64 {
+        match self {
+            Self::Own { .. } => 1,
+            Self::Targets { target, .. } => (target.addresses.len() * target.probes_per_address()) as u64,
+        }
+    }
+}
+
 /// Why a run could not be completed.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use confstorm_client::live::{Authenticator, ServerList};
@@ -9,6 +10,7 @@ use confstorm_client::{Address, ConfigClient, Error, Publish, Version};
 use confstorm_proto::ServerStats;
 use confstorm_wire::Clock;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
+use tokio::sync::RwLock;
 use tokio::task::JoinSet;
 
 use super::{RunError, Target, cleanup};
@@ -31,6 +33,8 @@ pub struct Nodes {
     probes: Vec<(Address, ConfigClient)>,
     /// Whether an address stands for several nodes, so that one's counters would mislead.
     balanced: bool,
+    /// Each untimed write holds the lock for reading while it is out.
+    write_in_doubt: Arc<RwLock<AtomicBool>>,
     _token_renewal: JoinSet<()>,
     plan: Arc<Plan>,
     clock: Clock,
@@ -78,6 +82,7 @@ impl Nodes {
             writer,
             probes,
             balanced: target.balanced_nodes.is_some(),
+            write_in_doubt: Arc::default(),
             _token_renewal: token_renewal,
             plan,
             clock,
@@ -119,20 +124,47 @@ impl Nodes {
         version: &Version,
         sequence: Option<u32>,
     ) -> Result<(), Error> {
-        let (plan, how) = (&self.plan, Publish { version: version.clone(), ..Publish::default() });
-        let write = async |key: u32| match sequence {
-            Some(sequence) => {
-                self.writer
-                    .publish_with(plan.data_id(key), &plan.group, &plan.text(key, sequence), how.clone())
-                    .await
-            }
-            None => self.writer.remove_version(plan.data_id(key), &plan.group, version).await,
+        let write = async |key: u32| {
+            let (writer, plan, version) = (self.writer.clone(), self.plan.clone(), version.clone());
+            let in_doubt = self.write_in_doubt.clone().read_owned().await;
+            // On a task of its own, so that its answer is awaited even if the run is cut short.
+            let task = tokio::spawn(async move {
+                let (data_id, group) = (plan.data_id(key), &plan.group);
+                let outcome = match sequence {
+                    Some(sequence) => {
+                        writer
+                            .publish_with(
+                                data_id,
+                                group,
+                                &plan.text(key, sequence),
+                                Publish { version, ..Publish::default() },
+                            )
+                            .await
+                    }
+                    None => writer.remove_version(data_id, group, &version).await,
+                };
+                in_doubt.fetch_or(matches!(outcome, Err(Error::Unknown(_))), Ordering::Relaxed);
+                outcome
+            });
+            task.await.unwrap_or_else(|error| Err(Error::Unknown(error.to_string())))
         };
         stream::iter(keys).map(write).buffer_unordered(self.concurrency()).try_collect().await
     }
 
-    pub async fn remove(&self, footprint: &Footprint) -> Result<(), Error> {
-        cleanup::remove(&self.writer, &self.plan.group, footprint).await
+    /// Waits for the writes that are out. False if one may still land.
+    pub async fn writes_end(&self, patience: Duration) -> bool {
+        tokio::time::timeout(patience, self.write_in_doubt.write())
+            .await
+            .is_ok_and(|in_doubt| !in_doubt.load(Ordering::Relaxed))
+    }
+
+    /// Removes the keys, and unless `writes_may_land` the footprint too.
+    pub async fn remove(&self, footprint: &Footprint, writes_may_land: bool) -> Result<(), Error> {
+        cleanup::remove_keys(&self.writer, &self.plan.group, footprint).await?;
+        match writes_may_land {
+            true => Err(Error::Unknown("a write was never answered, and may still land".to_owned())),
+            false => cleanup::remove_footprint(&self.writer, &self.plan.group).await,
+        }
     }
 
     /// Reads every key from every node. A key that is not current is read again until `deadline`,
@@ -151,7 +183,9 @@ impl Nodes {
                     let config = client.get(plan.data_id(key), &plan.group).await?;
                     Ok((key, plan.identify(key, config.as_ref().map(|config| config.content()))))
                 };
-                let reads = stream::iter(keys.iter().copied()).map(read).buffer_unordered(self.concurrency());
+                let reads = stream::iter(keys.iter().copied())
+                    .map(read)
+                    .buffer_unordered(self.concurrency().div_ceil(self.probes.len()));
                 let outcome =
                     reads.map_ok(|(key, seen)| values[key as usize] = seen).try_collect::<()>().await;
                 keys.retain(|&key| !is_current(key, values[key as usize]));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use confstorm_client::live::{Caller, HttpConnection, ServerList};
 use confstorm_client::{CallError, Client, Profile};
-use confstorm_proto::{Origin, Request, Response};
+use confstorm_proto::{Request, Response};
 use confstorm_wire::Clock;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -63,6 +63,13 @@ impl Pool {
         Ok(Self::Grpc { callers, turn: 0 })
     }
 
+    /// Calls that still wait for a connection are never sent.
+    pub fn close(&self) {
+        if let Self::Http(pool) = self {
+            pool.vacancies.close();
+        }
+    }
+
     pub fn call(&mut self, request: Request) -> BoxFuture<'static, Result<Response, CallError>> {
         match self {
             Self::Grpc { callers, turn } => {
@@ -75,9 +82,9 @@ impl Pool {
             Self::Http(pool) => {
                 let pool = pool.clone();
                 Box::pin(async move {
-                    let _vacancy = pool.vacancies.acquire().await;
+                    let _vacancy = pool.vacancies.acquire().await.map_err(|_| CallError::not_connected())?;
                     let mut connection = pool.idle.lock().pop_front().ok_or_else(CallError::not_connected)?;
-                    let result = connection.call(&request, &Origin::default()).await;
+                    let result = connection.call(&request, None).await;
                     pool.idle.lock().push_back(connection);
                     result
                 })

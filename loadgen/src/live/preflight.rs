@@ -61,11 +61,7 @@ pub fn preflight(scenario: &Scenario, servers: &Servers, limits: Limits) -> Resu
             ));
         }
     }
-    let probes = match servers {
-        Servers::Own { .. } => 1,
-        Servers::Targets { target, .. } => nodes * target.probes_per_address() as u64,
-    };
-    check_sockets(scenario, nodes, probes, limits)
+    check_sockets(scenario, nodes, servers.probes(), limits)
 }
 
 fn check_own_cluster(scenario: &Scenario) -> Result<(), Problem> {

@@ -8,11 +8,11 @@ use futures_util::future::join_all;
 
 use super::nodes::Nodes;
 use super::recorder::Recorder;
-use crate::ledger::Observation;
+use crate::ledger::{Observation, StepProgress};
 use crate::plan::Plan;
 use crate::report::words::printable;
 use crate::result::{RolloutStep, ratio};
-use crate::rollout::Rollout;
+use crate::rollout::{Rollout, Step};
 
 /// Each look counts every subscription. The time that a step took does not depend on it.
 const SETTLE_POLL: Duration = Duration::from_millis(50);
@@ -36,36 +36,55 @@ impl Stage<'_> {
     }
 
     async fn run(&self, index: usize, rollout: &Rollout) -> Vec<RolloutStep> {
-        let (Self { nodes, recorder, clock, .. }, mut outcomes) = (self, Vec::new());
+        let mut outcomes: Vec<RolloutStep> = Vec::new();
         for step in &rollout.steps {
-            clock.sleep_until(self.start + step.at).await;
-            let began = clock.now();
-            recorder.with(|ledger| ledger.record(Observation::StepBegun { rollout: index }));
-            let error = nodes.write(rollout.keys.clone(), &step.version, step.sequence).await.err();
-            let written = clock.now();
-            let progress = loop {
-                let progress = recorder.with(|ledger| ledger.step_progress(index));
-                if progress.stale == 0 || error.is_some() || clock.now() >= written + self.patience {
-                    break progress;
-                }
-                tokio::time::sleep(SETTLE_POLL).await;
-            };
-            if error.is_some() {
-                recorder.with(|ledger| ledger.record(Observation::StepFailed { rollout: index }));
+            self.clock.sleep_until(self.start + step.at).await;
+            // A wrong push may have come since the last step settled, and this step would cover it up.
+            if let Some(last) = outcomes.last_mut()
+                && let StepProgress { stale: stale @ 1.., .. } = self.settle(index).await
+            {
+                (last.stale, last.settled_ms) = (stale, None);
+                break;
             }
-            let settled = progress.stale == 0 && error.is_none();
-            outcomes.push(RolloutStep {
-                action: step.action,
-                affected: progress.affected,
-                stale: progress.stale,
-                settled_ms: ratio((written.max(progress.last_arrival) - began).as_micros() as f64, 1e3)
-                    .filter(|_| settled),
-                error: error.map(|error| printable(&error.to_string())),
-            });
-            if !settled {
+            outcomes.push(self.take(index, rollout, step).await);
+            if outcomes.last().is_some_and(|outcome| outcome.settled_ms.is_none()) {
                 break;
             }
         }
         outcomes
+    }
+
+    async fn take(&self, index: usize, rollout: &Rollout, step: &Step) -> RolloutStep {
+        let (record, began) =
+            (|observation| self.recorder.with(|ledger| ledger.record(observation)), self.clock.now());
+        record(Observation::StepBegun { rollout: index, at: began });
+        let error = self.nodes.write(rollout.keys.clone(), &step.version, step.sequence).await.err();
+        let (written, error) = (self.clock.now(), error.map(|error| printable(&error.to_string())));
+        let progress = match error {
+            Some(_) => self.recorder.with(|ledger| ledger.step_progress(index)),
+            None => self.settle(index).await,
+        };
+        let took = written.max(progress.last_arrival) - began;
+        record(Observation::StepEnded { rollout: index, took, error: error.clone() });
+        RolloutStep {
+            action: step.action,
+            affected: progress.affected,
+            stale: progress.stale,
+            settled_ms: ratio(took.as_micros() as f64, 1e3)
+                .filter(|_| progress.stale == 0 && error.is_none()),
+            error,
+        }
+    }
+
+    /// Waits until no subscription is stale, or patience runs out.
+    async fn settle(&self, index: usize) -> StepProgress {
+        let deadline = self.clock.now() + self.patience;
+        loop {
+            let progress = self.recorder.with(|ledger| ledger.step_progress(index));
+            if progress.stale == 0 || self.clock.now() >= deadline {
+                return progress;
+            }
+            tokio::time::sleep(SETTLE_POLL).await;
+        }
     }
 }

@@ -35,7 +35,14 @@ pub struct Senders {
     pub lane: Lane,
     pub arrivals: mpsc::Sender<Arrival>,
     stop: oneshot::Sender<Duration>,
-    task: JoinHandle<Timing>,
+    task: JoinHandle<Finished>,
+}
+
+pub struct Finished {
+    /// How late the measured calls were picked up.
+    pub schedule_lag: Timing,
+    /// Whether a publish was left unanswered, and so may still land.
+    pub left_writes: bool,
 }
 
 impl Senders {
@@ -77,9 +84,8 @@ impl Senders {
         Ok(Self { lane, arrivals, stop, task })
     }
 
-    /// Sends nothing more, waits up to `grace` for answers, and ends every call in the ledger. Returns
-    /// how late the measured calls were picked up.
-    pub async fn finish(self, grace: Duration) -> io::Result<Timing> {
+    /// Sends nothing more, waits up to `grace` for answers, and ends every call in the ledger.
+    pub async fn finish(self, grace: Duration) -> io::Result<Finished> {
         let _ = self.stop.send(grace);
         Ok(self.task.await?)
     }
@@ -123,7 +129,7 @@ impl Sender {
         mut self,
         mut due: mpsc::Receiver<Arrival>,
         mut stopped: oneshot::Receiver<Duration>,
-    ) -> Timing {
+    ) -> Finished {
         let grace = loop {
             tokio::select! {
                 biased;
@@ -137,11 +143,17 @@ impl Sender {
         let unsent =
             self.gate.abandon().map(|call| call.arrival).chain(std::iter::from_fn(|| due.try_recv().ok()));
         unsent.for_each(|arrival| self.reporter.report(Observation::Unsent { arrival, at }));
-        let _ = tokio::time::timeout(grace, self.collect_answers()).await;
+        // Without a grace the queue stays as it is, so that the wait of its calls is in the latency.
+        if !grace.is_zero() {
+            self.pools.iter().for_each(Pool::close);
+            let _ = tokio::time::timeout(grace, self.collect_answers()).await;
+        }
+        let left_writes =
+            self.calls.iter().any(|Pending(call, _)| call.arrival.operation == Operation::Publish);
         for Pending(call, _) in std::mem::take(&mut self.calls) {
             self.answered(call, &Err(CallError::lost("no answer came")));
         }
-        self.schedule_lag
+        Finished { schedule_lag: self.schedule_lag, left_writes }
     }
 
     async fn collect_answers(&mut self) {

@@ -58,12 +58,15 @@ impl Display for DryRun<'_> {
         for (title, Calls { planned, peak_per_s, burst }) in
             [("Publishes", forecast.publish), ("Reads", forecast.read)]
         {
+            if planned == 0 {
+                continue;
+            }
             let bursts = if burst > 0 { format!(" and {} at once", grouped(burst)) } else { String::new() };
             line(title, format!("{}, up to {} a second{bursts}", grouped(planned), decimal(peak_per_s)))?;
         }
-        if forecast.rollout_writes > 0 {
-            line("Rollouts", counted(forecast.rollout_writes, "write"))?;
-        }
+        let (writes, reads) =
+            (counted(forecast.untimed_writes, "write"), counted(forecast.untimed_reads, "read"));
+        line("Untimed", format!("about {writes} and {reads} to store, roll out, check and remove the keys"))?;
         line(
             "Deliveries",
             format!(

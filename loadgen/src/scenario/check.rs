@@ -132,6 +132,11 @@ fn check_rollout(scenario: &Scenario, rollout: &Rollout) -> Result<(), Problem> 
             hint,
         ));
     }
+    if scenario.clients.values().any(|fleet| fleet.configs == rollout.configs && fleet.drop_acks > 0.0) {
+        let message =
+            "a fleet on this set ignores notifications, so a step could fail on a server that is right";
+        return Err(Problem::new(&["configs"], message, "remove its drop_acks"));
+    }
     if !(1..=MAX_STEPS).contains(&rollout.steps.len()) {
         return Err(Problem::new(
             &["steps"],

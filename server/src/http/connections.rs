@@ -43,6 +43,7 @@ pub async fn list(call: Call) -> Reply {
 }
 
 pub async fn reset_one(call: Call) -> Reply {
+    refuse_browsers(&call)?;
     call.reply_off_runtime(|call| {
         let (streams, id) = (streams(call)?, call.required("connectionId")?);
         let link = streams.iter().find(|link| link.session.lock().connection_id() == id);
@@ -55,6 +56,7 @@ pub async fn reset_one(call: Call) -> Reply {
 
 /// Resets the newest connections, so that `count` remain.
 pub async fn reset_surplus(call: Call) -> Reply {
+    refuse_browsers(&call)?;
     call.reply_off_runtime(|call| {
         let (streams, redirect) = (streams(call)?, redirect(call)?);
         let count = call.numbers("count").next().ok_or(ApiError::Missing("count"))??;
@@ -64,6 +66,17 @@ pub async fn reset_surplus(call: Call) -> Reply {
         Ok("success".into_response())
     })
     .await
+}
+
+/// A reset is a GET, which any page can make a browser send, and over plain HTTP nothing says whose page it was.
+fn refuse_browsers(call: &Call) -> Result<(), ApiError> {
+    let is_browser = call.header("user-agent").is_some_and(|agent| agent.contains("Gecko"));
+    match is_browser && !call.state.auth.enabled && call.header("sec-fetch-site").is_none() {
+        true => {
+            Err(ApiError::Forbidden("without auth, a browser may not reset connections; use curl".to_owned()))
+        }
+        false => Ok(()),
+    }
 }
 
 fn redirect(call: &Call) -> Result<Option<(Box<str>, u16)>, ApiError> {

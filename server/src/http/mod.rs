@@ -30,7 +30,7 @@ use futures_util::future::BoxFuture;
 use http::StatusCode;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpStream;
 
@@ -39,6 +39,9 @@ use crate::metrics::Fault;
 use crate::state::State;
 use call::{Call, Entry};
 use reply::Reply;
+
+/// The wait for a request's head, and so for the next request. Longer than Go's and Java's clients keep an idle connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What serves each connection.
 pub fn server(state: Arc<State>) -> impl Fn(TcpStream, SocketAddr, Arc<State>) -> BoxFuture<'static, ()> {
@@ -56,8 +59,9 @@ async fn serve(stream: TcpStream, peer: SocketAddr, state: Arc<State>, mut route
         request.extensions_mut().insert(ConnectInfo(peer));
         router.call(request)
     });
-    let mut connection =
-        std::pin::pin!(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
     // An error is the client's leaving, or its own bad request.
     tokio::select! {
         biased;
