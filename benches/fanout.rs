@@ -18,7 +18,7 @@ fn fanout(c: &mut Criterion) {
     let listen = |held| Ok(Request::Listen(vec![ListenEntry { key: key.clone(), held }]));
     for listeners in [1000, 10_000, 100_000] {
         let (table, rules) = (Table::default(), Arc::<SessionRules>::default());
-        let mut node = Node::new(NotifyPolicy::default(), &table, Revision(0), Vec::new());
+        let mut node = Node::new(NotifyPolicy::default());
         let connect = |id| {
             let mut session = Session::new(SessionId(id), "".into(), rules.clone(), NOW);
             session.register(NOW, Setup { client_ip: "192.0.2.1".into(), ..Setup::default() });

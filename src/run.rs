@@ -9,8 +9,9 @@ use confstorm_client::Address;
 use confstorm_document::{Diagnostic, Problem};
 use confstorm_loadgen::forecast::Forecast;
 use confstorm_loadgen::live::{self, Limits, Servers};
+use confstorm_loadgen::report::words::counted;
 use confstorm_loadgen::report::{DryRun, Screen};
-use confstorm_loadgen::scenario::{self, DEFAULT_SCENARIO, Scenario};
+use confstorm_loadgen::scenario::{self, DEFAULT_SCENARIO, FaultKind, Scenario};
 use confstorm_server::Settings;
 
 use crate::Usage;
@@ -79,7 +80,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         true if args.access.is_given() => {
             return Err(Usage("--namespace, --grpc-port and --ca-cert need a --target".to_owned()).into());
         }
-        true => Servers::Own { program: std::env::current_exe()? },
+        true => {
+            // Only where it is of use, because a shell may have it set for a server that is not to be loaded.
+            let shares = scenario.cluster.nodes > 1 || scenario.has_fault(FaultKind::DatabaseDown);
+            let database = std::env::var("CONFSTORM_DATABASE")
+                .ok()
+                .map(|url| url.trim().to_owned())
+                .filter(|url| shares && !url.is_empty());
+            Servers::Own { program: std::env::current_exe()?, database }
+        }
         false => {
             let mut target = args.access.target(args.target)?;
             target.balanced_nodes = args.load_balancer;
@@ -119,12 +128,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn dry_run(name: &str, scenario: &Scenario, servers: &Servers, json: bool) -> anyhow::Result<()> {
-    let forecast = Forecast::of(scenario, servers.probes());
+    let forecast = Forecast::of(scenario, servers.probes(scenario));
     if json {
         return crate::print(serde_json::to_string_pretty(&forecast)? + "\n");
     }
     let aim = match servers {
-        Servers::Own { .. } => "a server of its own".to_owned(),
+        Servers::Own { .. } => format!("{} of its own", counted(scenario.cluster.nodes.into(), "server")),
         Servers::Targets { target, .. } => {
             let addresses: Vec<_> = target.addresses.iter().map(Address::to_string).collect();
             let namespace = Some(target.namespace.as_str()).filter(|id| !id.is_empty()).unwrap_or("public");

@@ -27,6 +27,12 @@ pub struct Args {
     /// The address to listen on [default: 127.0.0.1]
     #[arg(long, value_name = "ADDR")]
     bind: Option<IpAddr>,
+    /// A database to share: sqlite://PATH or mysql://USER:PASSWORD@HOST:PORT/NAME. CONFSTORM_DATABASE keeps a password out of process lists
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+    /// The nodes that share it, by their main ports; this one may be among them
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
+    peers: Option<Vec<String>>,
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -54,6 +60,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     settings.port = args.port.unwrap_or(settings.port);
     settings.bind = args.bind.unwrap_or(settings.bind);
     settings.data_dir = args.data_dir.unwrap_or(settings.data_dir);
+    settings.database = args.database.unwrap_or(settings.database);
+    settings.peers = args.peers.unwrap_or(settings.peers);
+    settings.peers.retain(|peer| !peer.trim().is_empty());
     settings.check().map_err(|problem| source.locate(problem))?;
 
     let level =

@@ -58,7 +58,10 @@ impl Source {
                 let path: Vec<String> = path.split('.').map(|part| part.trim().replace('"', "")).collect();
                 let legal = path.len() <= MAX_PATH_PARTS && !path.iter().any(String::is_empty);
                 legal.then(|| Override {
-                    place: format!("--set {argument}"),
+                    place: format!(
+                        "--set {}",
+                        if has_credentials(argument) { path.join(".") } else { argument.clone() }
+                    ),
                     path,
                     value: parse_value(value.trim()),
                 })
@@ -131,9 +134,14 @@ impl Source {
         };
         let index = before.iter().filter(|&&byte| byte == b'\n').count();
         let printable = |line: &str| line.trim().chars().filter(|c| !c.is_control()).take(120).collect();
-        let excerpt = self.text.lines().nth(index).map(printable);
+        // A URL with a user may have a password.
+        let excerpt = self.text.lines().nth(index).filter(|line| !has_credentials(line)).map(printable);
         Diagnostic { place: format!("{}:{}", self.name, index + 1), excerpt, problem }
     }
+}
+
+fn has_credentials(text: &str) -> bool {
+    text.split_once("://").is_some_and(|(_, rest)| rest.contains('@'))
 }
 
 /// What is not TOML is text.

@@ -15,7 +15,7 @@ use rand::{RngExt, SeedableRng};
 use crate::content::{Seen, Template};
 use crate::footprint::{self, GROUP_PREFIX};
 use crate::rollout::Rollout;
-use crate::scenario::{Fleet, Scenario};
+use crate::scenario::{Fault, Fleet, Scenario};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -27,6 +27,8 @@ pub struct Plan {
     /// The key of each subscription.
     pub subscriptions: Vec<u32>,
     pub rollouts: Vec<Rollout>,
+    /// In the order of their names.
+    pub faults: Vec<Fault>,
 }
 
 /// One client of a fleet.
@@ -34,7 +36,7 @@ pub struct Plan {
 pub struct Member {
     pub profile: Arc<Profile>,
     pub origin: Origin,
-    pub drop_acks: f64,
+    pub fleet: Arc<Fleet>,
     /// When it connects, counted from when the first one does.
     pub starts_after: Duration,
     /// Its slots, in order.
@@ -59,6 +61,7 @@ impl Plan {
             members: Vec::new(),
             subscriptions: Vec::new(),
             rollouts: Vec::new(),
+            faults: scenario.faults.values().cloned().collect(),
         };
         for (number, (name, set)) in scenario.configs.iter().enumerate() {
             let template =
@@ -82,7 +85,7 @@ impl Plan {
         let mut profile = fleet.sdk.profile();
         profile.health_period = fleet.health_check.map_or(profile.health_period, |period| period.0);
         profile.resync = fleet.resync.map_or(profile.resync, |period| period.0);
-        let profile = Arc::new(profile);
+        let (profile, shared) = (Arc::new(profile), Arc::new(fleet.clone()));
         let rate = fleet.connects_per_second();
         let set = self.set(&fleet.configs);
         for index in 0..fleet.count {
@@ -92,7 +95,7 @@ impl Plan {
             self.members.push(Member {
                 profile: profile.clone(),
                 origin: fleet.origin(index),
-                drop_acks: fleet.drop_acks,
+                fleet: shared.clone(),
                 starts_after: Duration::from_secs_f64(f64::from(index) / rate),
                 subscriptions: first..first + fleet.listens,
                 seed: rng.random(),

@@ -29,7 +29,7 @@ pub fn judge(result: &mut RunResult) {
     judge.checks();
     judge.rollouts();
     judge.load();
-    let thresholds = result.scenario.thresholds.parse().unwrap_or_default();
+    let thresholds = result.scenario.thresholds.parse(&result.scenario.faults).unwrap_or_default();
     let outcomes: Vec<_> = thresholds.iter().map(|threshold| judge.threshold(threshold)).collect();
 
     let mut findings = judge.findings;
@@ -81,6 +81,12 @@ impl Judge<'_> {
             (checks.lost_writes, "key", false, "lost an acknowledged write"),
             (checks.invented, "fetch", false, "returned content that was never published, or was refused"),
             (checks.misdirected, "fetch", false, "returned a version that was meant for other clients"),
+            (
+                checks.deaf.unwrap_or(0),
+                "subscription",
+                self.starved,
+                "missed a publish after the faults had healed",
+            ),
             (checks.stale_nodes, "node", false, "did not serve every newest value after the drain"),
             (
                 stale_subscriptions,
@@ -134,8 +140,12 @@ impl Judge<'_> {
                 "could not be sent in time".to_owned(),
             ),
         ];
+        let all_met_faults = calls.during_faults == calls.failed + calls.unknown;
         for (field, count, explained, what) in faults {
-            if count > 0 && !self.result.scenario.thresholds.covers(&format!("{noun}.{field}")) {
+            if count > 0
+                && (field == "unsent" || !all_met_faults)
+                && !self.result.scenario.thresholds.covers(&format!("{noun}.{field}"))
+            {
                 self.find(explained, format!("{} {what}", counted(count, noun)));
             }
         }

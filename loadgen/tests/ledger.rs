@@ -39,7 +39,7 @@ impl Run {
         ledger.measure(ms(0)..ms(10_000));
         let mut run = Self { scenario, ledger, sent: 0, late: ms(0), late_share: 0.0, notified_at: None };
         for client in 0..clients {
-            run.ledger.record(Observation::Connected { client, planned: ms(0), at: ms(0) });
+            run.ledger.record(Observation::Connected { client, node: 0, planned: ms(0), at: ms(0) });
             run.fetch(client, 0, 0);
         }
         run
@@ -244,6 +244,7 @@ fn lost_and_invented_writes_fail_even_when_the_generator_is_starved() {
             misdirected: 0,
             stale_at_end: 4,
             stale_nodes: 1,
+            deaf: None,
             rollbacks: 1
         })
     );

@@ -110,7 +110,7 @@ fn a_bad_override_is_blamed_and_a_good_one_replaces_the_file() {
     {
         let scenario = load(FILE, &["duration=1m", "configs.hot.size=5 kb", threshold]).unwrap();
         assert_eq!((scenario.duration.0.as_secs(), scenario.configs["hot"].size.0), (60, 5000));
-        let thresholds = scenario.thresholds.parse().unwrap();
+        let thresholds = scenario.thresholds.parse(&scenario.faults).unwrap();
         assert!(thresholds.len() == 1 && thresholds[0].holds(2000.0) && !thresholds[0].holds(2000.1));
     }
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use md5::Digest;
+use serde::{Deserialize, Serialize};
 
 use crate::{InvalidParam, MAX_MESSAGE_BYTES, Tag, Variant, WireKey};
 
@@ -108,7 +109,7 @@ impl Content {
 }
 
 /// What a publisher may say about a config. Blank values are absent.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Details {
     pub content_type: Option<Box<str>>,
     pub data_key: Option<Box<str>>,

@@ -22,7 +22,7 @@ pub use json::Malformed;
 pub use key::{ConfigKey, InvalidParam, Spelling, WireKey};
 pub use request::{BadRequest, Envelope, ListenEntry, Origin, Request, RequestKind};
 pub use response::{ErrorCode, Refusal, Response};
-pub use stats::{STATS_PATH, ServerStats, StageCounters, Stages};
+pub use stats::{RetryGaps, STATS_PATH, ServerStats, StageCounters, Stages};
 pub use stream::{AckKind, ClientMessage, ClientMetrics, RequestId, ServerMessage, Setup};
 pub use variant::{TAG_HEADER, Tag, Variant};
 

@@ -23,12 +23,31 @@ pub struct ServerStats {
     #[serde(default)]
     pub refused_connections: u64,
     pub stages: Stages,
+    /// The waits before a sync's first retry, its second, and so on. The last holds all later ones too.
+    #[serde(default)]
+    pub sync_gaps: Vec<RetryGaps>,
+    /// Writes that this node committed.
+    #[serde(default)]
+    pub writes: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RetryGaps {
+    pub configured_ms: u64,
+    pub count: u64,
+    /// The sum of the times from a failure to the next try.
+    pub measured_ms: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Stages {
     pub notify: StageCounters,
     pub push: StageCounters,
+    /// These three run only on a shared database.
+    pub dump: StageCounters,
+    pub sync: StageCounters,
+    pub load: StageCounters,
 }
 
 /// One merging task queue: `submitted` = `merged` + `executed` + `dropped` + `pending`.

@@ -45,9 +45,17 @@ pub async fn run<F: Future<Output = ()> + Send + 'static>(
     connections.shutdown().await;
 }
 
-/// Shakes hands if the server has a certificate and the client starts with TLS.
+/// Catches up with the database, and shakes hands if the server has a certificate and the client starts with TLS.
 pub async fn negotiate(stream: TcpStream, state: &State, protocol: Protocol) -> io::Result<Socket> {
     stream.set_nodelay(true)?;
+    // A client that comes from another node must not find this one behind.
+    if state.writes.is_shared && !state.health.database_down.get() {
+        let _ = tokio::time::timeout(
+            state.settings.load.catch_up.0,
+            Box::pin(state.writes.load(state.clock.now())),
+        )
+        .await;
+    }
     let Some(tls) = &state.tls else { return Ok(Socket::Left(stream)) };
     let handshake = async {
         match Acceptor::is_wanted(&stream).await? {

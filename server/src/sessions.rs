@@ -25,6 +25,8 @@ pub struct Sessions {
 struct Registry {
     links: HashMap<SessionId, Arc<Link>>,
     last_id: u64,
+    /// The links that are gRPC connections.
+    streams: u64,
     /// What the closed sessions counted.
     closed: Totals,
     stopping: bool,
@@ -129,6 +131,7 @@ impl Registration {
             return Err(OverLimit);
         }
         registry.last_id += 1;
+        registry.streams += u64::from(transport == Transport::Grpc);
         let id = SessionId(registry.last_id);
         let session =
             Mutex::new(Session::new(id, connection_id, state.sessions.rules.clone(), state.clock.now()));
@@ -154,6 +157,7 @@ impl Drop for Registration {
         let mut registry = state.sessions.registry.write();
         let session = session.lock();
         registry.links.remove(&self.id);
+        registry.streams -= u64::from(self.link.transport == Transport::Grpc);
         registry.closed.push += session.push_counters();
         registry.closed.evictions += u64::from(session.eviction().is_some());
     }
@@ -187,6 +191,17 @@ impl Sessions {
         found.into_iter().map(|(_, link)| link).collect()
     }
 
+    /// The registered gRPC connections, oldest first.
+    pub fn stream_links(&self) -> Vec<Arc<Link>> {
+        let mut links = self.links(None);
+        links.retain(|link| link.transport == Transport::Grpc && link.session.lock().client_ip().is_some());
+        links
+    }
+
+    pub fn streams(&self) -> u64 {
+        self.registry.read().streams
+    }
+
     /// Shows these sessions, or all, to `look`. Each is locked only for its own turn.
     pub fn visit(&self, only: Option<&[SessionId]>, mut look: impl FnMut(&Session)) {
         self.links(only).iter().for_each(|link| look(&link.session.lock()));
@@ -205,11 +220,10 @@ impl Sessions {
     /// Each session counts for itself, so that a push touches no shared counter.
     pub fn totals(&self) -> Totals {
         let registry = self.registry.read();
-        let mut totals = registry.closed;
+        let mut totals = Totals { streams: registry.streams, ..registry.closed };
         for link in registry.links.values() {
             let (session, is_stream) = (link.session.lock(), link.transport == Transport::Grpc);
             totals.push += session.push_counters();
-            totals.streams += u64::from(is_stream);
             totals.listening_streams += u64::from(is_stream && session.listens().all().next().is_some());
             totals.polls += u64::from(!is_stream);
         }

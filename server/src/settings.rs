@@ -3,18 +3,28 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
-use confstorm_core::{NotifyPolicy, PushPolicy, SessionPolicy};
+use confstorm_client::Address;
+use confstorm_core::{LoadPolicy, NotifyPolicy, PushPolicy, SessionPolicy, SyncPolicy};
 use confstorm_document::{Problem, Span};
 use confstorm_proto::GRPC_PORT_OFFSET;
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+use crate::store::Location;
+
+/// It has no `Debug`, because the database's URL may hold a password.
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub bind: IpAddr,
     /// The HTTP port. gRPC is 1000 above it; 0 finds a free pair.
     pub port: u16,
     pub data_dir: PathBuf,
+    /// Empty for the one in the data directory.
+    pub database: String,
+    pub peers: Vec<String>,
+    pub cluster: ClusterSettings,
+    pub sync: SyncPolicy,
+    pub load: LoadPolicy,
     pub auth: AuthSettings,
     pub tls: TlsSettings,
     pub http: HttpSettings,
@@ -22,6 +32,20 @@ pub struct Settings {
     pub notify: NotifyPolicy,
     pub push: PushPolicy,
     pub session: SessionPolicy,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClusterSettings {
+    pub ca_cert: Option<PathBuf>,
+    pub hand_over: Span,
+    pub rebalance_rate: u32,
+}
+
+impl Default for ClusterSettings {
+    fn default() -> Self {
+        Self { ca_cert: None, hand_over: Span::secs(10), rebalance_rate: 100 }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -79,6 +103,11 @@ impl Default for Settings {
             bind: Ipv4Addr::LOCALHOST.into(),
             port: 8848,
             data_dir: "confstorm-data".into(),
+            database: String::new(),
+            peers: Vec::new(),
+            cluster: ClusterSettings::default(),
+            sync: SyncPolicy::default(),
+            load: LoadPolicy::default(),
             auth: AuthSettings::default(),
             tls: TlsSettings::default(),
             http: HttpSettings::default(),
@@ -99,11 +128,52 @@ impl Settings {
         self.auth.enabled.unwrap_or(!self.bind.is_loopback())
     }
 
+    /// The database that other nodes may share, if there is one.
+    pub fn shared_database(&self) -> Result<Option<Location>, Problem> {
+        let hint =
+            "write sqlite://PATH or mysql://USER:PASSWORD@HOST:PORT/NAME, with %-escapes in the password";
+        let url = Some(self.database.trim()).filter(|url| !url.is_empty());
+        url.map(str::parse).transpose().map_err(|fault| Problem::new(&["database"], fault, hint))
+    }
+
+    /// With TLS on, peers speak it too.
+    pub fn peer_addresses(&self) -> Result<Vec<Address>, Problem> {
+        let parse = |peer: &String| {
+            peer.parse().map(|mut address: Address| {
+                address.tls |= self.tls.files().is_some() && !self.tls.allow_cleartext;
+                // Peers use only the main port.
+                address.grpc_port.get_or_insert(0);
+                address
+            })
+        };
+        self.peers
+            .iter()
+            .map(parse)
+            .collect::<Result<_, _>>()
+            .map_err(|fault| Problem::new(&["peers"], fault, "list each node's main port"))
+    }
+
     /// Finds the values that have the right type and still cannot work.
     pub fn check(&self) -> Result<(), Problem> {
         if self.port.checked_add(GRPC_PORT_OFFSET).is_none() {
             let hint = format!("use a port up to {}", u16::MAX - GRPC_PORT_OFFSET);
             return Err(Problem::new(&["port"], "the gRPC port, 1000 higher, would not exist", hint));
+        }
+        if self.shared_database()?.is_none() & !self.peer_addresses()?.is_empty() {
+            return Err(Problem::new(
+                &["peers"],
+                "nodes with a database each are no cluster",
+                "give them all the same --database",
+            ));
+        }
+        for (path, period) in [
+            (["load", "poll"], self.load.poll),
+            (["load", "retry"], self.load.retry),
+            (["sync", "backoff"], self.sync.backoff),
+        ] {
+            if period < Span::millis(1) {
+                return Err(Problem::new(&path, "the node would never rest", "use 1ms or more"));
+            }
         }
         if self.tls.cert.is_some() != self.tls.key.is_some() {
             let given = if self.tls.cert.is_some() { "cert" } else { "key" };
@@ -122,6 +192,7 @@ impl Settings {
         }
         let waits = [
             (["push", "timeout"], self.push.timeout),
+            (["sync", "timeout"], self.sync.timeout),
             (["session", "idle"], self.session.idle),
             (["session", "probe_timeout"], self.session.probe_timeout),
             (["session", "blocked"], self.session.blocked),

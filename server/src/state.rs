@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use confstorm_core::{Change, Node, Revision, SessionRules, Table};
+use confstorm_core::{Node, Replication, SessionRules, Table};
 use confstorm_proto::{ServerStats, Stages};
 use confstorm_wire::{Acceptor, Clock};
 use parking_lot::Mutex;
@@ -11,9 +11,11 @@ use tokio::sync::{Semaphore, watch};
 
 use crate::Settings;
 use crate::auth::Auth;
+use crate::cluster::Members;
+use crate::health::Health;
 use crate::metrics::Meters;
 use crate::sessions::Sessions;
-use crate::store::SqliteStore;
+use crate::store::Store;
 use crate::writer::WritePath;
 
 /// Few enough that they cannot take all of the CPU or the memory from pushes.
@@ -25,35 +27,37 @@ pub struct State {
     pub sessions: Sessions,
     pub writes: WritePath,
     /// Blocks, so lock it only off the runtime, and briefly: commits wait for it.
-    pub store: Mutex<SqliteStore>,
+    pub store: Mutex<Store>,
     pub settings: Settings,
     pub auth: Auth,
     pub tls: Option<Acceptor>,
     pub meters: Meters,
     /// Turns for searches, exports and the like. The others wait.
     pub slow_calls: Arc<Semaphore>,
-    boot_id: String,
+    pub health: Health,
+    pub members: Members,
+    pub boot_id: String,
     stopping: watch::Sender<bool>,
 }
 
 impl State {
-    pub fn new(
-        settings: &Settings,
-        auth: Auth,
-        tls: Option<Acceptor>,
-        store: SqliteStore,
-        head: Revision,
-        stored: Vec<Change>,
-    ) -> Self {
+    /// Its table is empty, and stale until the first load.
+    pub fn new(settings: &Settings, tls: Option<Acceptor>, store: Store, members: Members) -> Self {
         let table = Table::default();
+        table.set_stale(true);
+        let mut node = Node::new(settings.notify.clone());
+        let replication = || Replication::new(settings.load.clone(), settings.sync.clone(), members.count());
+        node.replication = (!settings.database.trim().is_empty()).then(replication);
         let rules = SessionRules { push: settings.push.clone(), session: settings.session.clone() };
         Self {
             clock: Clock::start(),
-            writes: WritePath::new(Node::new(settings.notify.clone(), &table, head, stored)),
+            writes: WritePath::new(node),
             table,
             store: Mutex::new(store),
             settings: settings.clone(),
-            auth,
+            auth: Auth::new(settings.auth_enabled(), settings.auth.token_ttl.0),
+            health: Health::default(),
+            members,
             tls,
             meters: Meters::default(),
             slow_calls: Arc::new(Semaphore::new(SLOW_CALLS)),
@@ -83,7 +87,13 @@ impl State {
             connections: sessions.streams + sessions.polls,
             evictions: sessions.evictions,
             refused_connections: sessions.refused,
-            stages: Stages { notify: node.notify_counters(), push: sessions.push },
+            stages: Stages {
+                notify: node.notify_counters(),
+                push: sessions.push,
+                ..node.replication.as_ref().map(Replication::counters).unwrap_or_default()
+            },
+            sync_gaps: node.replication.as_ref().map(Replication::sync_gaps).unwrap_or_default().to_vec(),
+            writes: node.writes(),
         }
     }
 }

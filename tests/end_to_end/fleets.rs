@@ -16,7 +16,7 @@ clients.others = { count = 7, configs = "app", listens = 2, ips = "198.51.100.1"
 rollouts.release = { configs = "app", steps = [{ do = "beta", clients = "canaries" }] }
 "#;
 
-fn sets<'a>(overrides: &[&'a str]) -> Vec<&'a str> {
+pub fn sets<'a>(overrides: &[&'a str]) -> Vec<&'a str> {
     overrides.iter().flat_map(|set| ["--set", set]).collect()
 }
 

@@ -56,7 +56,8 @@ fn a_printed_scenario_runs_and_json_goes_to_standard_output() {
         let shrink: &[&str] = match name {
             "reads" => &["readers.boot.rate=100"],
             // They have tests of their own.
-            "every-sdk" | "beta-rollout" => continue,
+            "every-sdk" | "beta-rollout" | "slow-clients" => continue,
+            _ if printed(&["scenarios", name]).contains("[faults") => continue,
             _ => &["clients.apps.count=20"],
         };
         let sets = [
@@ -146,7 +147,8 @@ fn the_server_does_not_outlive_a_harness_that_is_killed() {
         .map(|entry| entry.unwrap().path())
         .find(|path| path.is_dir())
         .unwrap();
-    assert!(std::fs::File::open(data.join("lock")).unwrap().try_lock().is_ok());
+    // Its files are closed one after another, so this waits.
+    std::fs::File::open(data.join("node-0/lock")).unwrap().lock().unwrap();
 }
 
 #[test]
@@ -167,13 +169,22 @@ fn a_wrong_scenario_is_refused_before_anything_starts() {
             vec!["--set", "cluster.settings.notify.windw=1s"],
             "cluster.settings.notify.windw: there is no such field",
         ),
-        (vec!["--set", "cluster.nodes=3"], "--target"),
+        (vec!["--set", "cluster.nodes=0"], "out of range"),
+        (vec!["database-outage"], "CONFSTORM_DATABASE"),
+        (vec!["node-failure", "--target", "127.0.0.1:1,127.0.0.1:2"], "cannot do this to a --target"),
+        (vec!["node-failure", "--set", "faults.crash.node=3"], "there is no node 3"),
+        (
+            vec!["node-failure", "--set", "faults.more={kind='pause',node=1,at='6s'}"],
+            "another fault has this node",
+        ),
+        (vec!["node-failure", "--set", "faults={}"], "thresholds.faults.crash"),
         (vec!["--set", "publishers.storm.node=1"], "there is no node 1"),
         (vec!["--set", "clients.apps.count=30000000"], "use "),
         (vec!["--pid", "1"], "--target"),
     ];
     for (arguments, message) in cases {
-        let output = confstorm().arg("run").args(&arguments).output().unwrap();
+        let output =
+            confstorm().arg("run").env_remove("CONFSTORM_DATABASE").args(&arguments).output().unwrap();
         let error = String::from_utf8(output.stderr).unwrap();
         assert!(
             output.status.code() == Some(2) && error.starts_with("error: ") && error.contains(message),

@@ -1,8 +1,10 @@
 //! Tests that start the real binary.
 
 mod auth;
+mod cluster;
 mod config_command;
 mod connections;
+mod faults;
 mod fleets;
 mod harness;
 mod http_api;

@@ -20,7 +20,8 @@ use crate::{Client, Event, Input, Output, Transport};
 pub trait Host {
     fn event(&mut self, now: Duration, event: Event);
 
-    /// The next [`Input::Watch`], [`Input::Unwatch`] or [`Input::Call`]. `None` stops the client.
+    /// The next [`Input::Watch`], [`Input::Unwatch`] or [`Input::Call`], or an [`Input::Disconnected`] to hang up.
+    /// `None` stops the client.
     fn poll_input(&mut self, _: &mut Context<'_>) -> Poll<Option<Input>> {
         Poll::Pending
     }

@@ -48,24 +48,7 @@ impl ServerList {
             return Err(Error::Invalid("with TLS, write each server as https://HOST:PORT".to_owned()));
         }
         let tls = uses_tls.then(|| Connector::load(access.ca_cert)).transpose().map_err(Error::invalid)?;
-        let endpoint = |address: &Address| {
-            let no_room =
-                || Error::Invalid(format!("{address} is not a main (HTTP) port: gRPC is 1000 above that"));
-            let grpc_port = address.grpc_port.ok_or_else(no_room)?;
-            let scheme = if address.tls { "https" } else { "http" };
-            let uri = |path| {
-                format!("{scheme}://{}{path}", address.authority(grpc_port)).parse().map_err(Error::invalid)
-            };
-            Ok(Arc::new(Endpoint {
-                address: address.clone(),
-                host_header: address.authority(address.port).try_into().map_err(Error::invalid)?,
-                unary: uri(UNARY_PATH)?,
-                stream: uri(STREAM_PATH)?,
-                shares_replies: access.shares_replies,
-                grpc_port,
-                tls: tls.clone(),
-            }))
-        };
+        let endpoint = |address| Endpoint::new(address, tls.clone(), access.shares_replies);
         let epoch_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         Ok(Self {
             endpoints: addresses.iter().map(endpoint).collect::<Result<_, Error>>()?,
@@ -76,6 +59,17 @@ impl ServerList {
     /// One of the servers alone. It shares this list's token.
     pub fn only(&self, server: usize) -> Self {
         Self { endpoints: vec![self.endpoints[server].clone()], envelope: self.envelope.clone() }
+    }
+
+    /// The same servers, in their order, at other addresses. It shares this list's token.
+    pub fn by_way_of(&self, addresses: &[Address]) -> Result<Self, Error> {
+        let moved = |(old, address): (&Arc<Endpoint>, &Address)| {
+            Endpoint::new(address, old.tls.clone(), old.shares_replies)
+        };
+        Ok(Self {
+            endpoints: self.endpoints.iter().zip(addresses).map(moved).collect::<Result<_, _>>()?,
+            envelope: self.envelope.clone(),
+        })
     }
 
     pub fn count(&self) -> usize {
@@ -92,11 +86,34 @@ impl ServerList {
             address.host().eq_ignore_ascii_case(host) || address.ip.is_some_and(|ip| host.parse() == Ok(ip))
         };
         let exact = self.addresses().position(|address| is_host(address) && address.port == port);
-        exact.or_else(|| self.addresses().position(is_host))
+        exact.or_else(|| {
+            self.addresses()
+                .position(is_host)
+                .filter(|_| self.addresses().filter(|address| is_host(address)).count() == 1)
+        })
     }
 }
 
 impl Endpoint {
+    fn new(address: &Address, tls: Option<Connector>, shares_replies: bool) -> Result<Arc<Self>, Error> {
+        let no_room =
+            || Error::Invalid(format!("{address} is not a main (HTTP) port: gRPC is 1000 above that"));
+        let grpc_port = address.grpc_port.ok_or_else(no_room)?;
+        let scheme = if address.tls { "https" } else { "http" };
+        let uri = |path| {
+            format!("{scheme}://{}{path}", address.authority(grpc_port)).parse().map_err(Error::invalid)
+        };
+        Ok(Arc::new(Self {
+            address: address.clone(),
+            host_header: address.authority(address.port).try_into().map_err(Error::invalid)?,
+            unary: uri(UNARY_PATH)?,
+            stream: uri(STREAM_PATH)?,
+            shares_replies,
+            grpc_port,
+            tls,
+        }))
+    }
+
     /// Returns the socket, and its own end's address.
     pub async fn dial(&self, protocol: Protocol) -> io::Result<(Socket, std::net::IpAddr)> {
         let (address, host) = (&self.address, self.address.host());

@@ -31,6 +31,9 @@ pub struct Accounts {
     pub retry: result::Retry,
     pub checks: result::Checks,
     pub clients: result::Clients,
+    /// In the order of their names.
+    pub faults: Vec<Option<result::FaultOutcome>>,
+    pub timeline: Vec<result::Second>,
     pub lag_ms: Option<result::Latency>,
     pub net_of_lag: result::NetOfLag,
     /// The median time to the last client, in the first and in the last third of the run.
@@ -51,6 +54,7 @@ impl Ledger {
                 let waited = end.saturating_sub(entry.sent.arrival.planned);
                 tally.undelivered += u64::from(entry.awaited);
                 tally.push.record_unfinished(waited, entry.awaited);
+                tally.faults.never_pushed(entry.sent.arrival.planned, waited, entry.awaited);
                 tally.last_client.record_unfinished(waited, 1);
             }
         }
@@ -60,6 +64,7 @@ impl Ledger {
             failed: calls.failed,
             unknown: calls.unknown,
             unsent: calls.unsent,
+            during_faults: calls.during_faults,
             // A backlog that is worked off in the drain did not happen at the planned rate.
             per_s: ratio(
                 calls.acked as f64,
@@ -102,12 +107,14 @@ impl Ledger {
                 repeated_notifications: tally.repeated,
                 gap_ms: tally.gap.summary(),
                 reconnects: tally.reconnects,
+                sync_gaps: Vec::new(),
                 stages: None,
             },
             checks,
             clients: result::Clients {
                 planned: self.clients.len() as u64,
                 connected: tally.connect.count(),
+                spread: tally.faults.spread().to_vec(),
                 connect_ms: tally.connect.summary(),
             },
             lag_ms: tally.lag.summary(),
@@ -118,6 +125,8 @@ impl Ledger {
                 read_latency_ms: tally.reads.latency.net_of_lag.summary(),
             },
             trend_ms: median(0).zip(median(1)),
+            faults: tally.faults.close(tally.window.start, end),
+            timeline: tally.timeline.close(),
         }
     }
 
@@ -148,6 +157,7 @@ impl Ledger {
             misdirected: self.tally.misdirected,
             stale_at_end: stale_subscriptions + stale_nodes,
             stale_nodes,
+            deaf: None,
             rollbacks: self.tally.rollbacks,
         }
     }

@@ -5,10 +5,13 @@
 //! the subscriptions and the publishes that someone still waits for, not the length of the run.
 
 mod closing;
+mod connections;
+mod faults;
 mod key_log;
 mod observation;
 mod rollouts;
 mod tally;
+mod timeline;
 mod timing;
 
 use std::ops::Range;
@@ -17,6 +20,8 @@ use std::time::Duration;
 use confstorm_client::Trigger;
 
 pub use closing::{Accounts, Planned};
+pub use connections::LAST_CALL;
+use faults::{FaultLog, Seat};
 use key_log::{Entry, Fate, KeyLog, Reached};
 pub use observation::{Fetch, Lateness, Observation, Outcome, Sent};
 use rollouts::Expectations;
@@ -25,7 +30,7 @@ pub use timing::Timing;
 
 use crate::abort::Strain;
 use crate::content::Seen;
-use crate::plan::Plan;
+use crate::plan::{Member, Plan};
 use crate::scenario::Operation;
 use crate::schedule::Arrival;
 
@@ -47,8 +52,10 @@ pub struct Ledger {
     concluded: u64,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 struct ClientState {
+    subscriptions: Range<usize>,
+    seat: Option<Seat>,
     has_connected: bool,
     in_sync: bool,
 }
@@ -60,6 +67,7 @@ struct Subscription {
     cursor: u32,
     holds: Seen,
     has_fetched: bool,
+    timed: bool,
     notifications: u32,
     /// When an ignored notification last came again.
     repeated_at: Option<Duration>,
@@ -91,24 +99,31 @@ impl Ledger {
     /// Every key starts at version 0, its seed.
     pub fn new(plan: &Plan) -> Self {
         let mut keys: Vec<KeyLog> = (0..plan.key_count()).map(|_| KeyLog::default()).collect();
-        let subscribe = |&key: &u32| {
-            keys[key as usize].subscribers += 1;
+        let timed =
+            plan.members.iter().flat_map(|member| member.subscriptions.clone().map(|_| member.fleet.timed));
+        let client = |Member { subscriptions: own, .. }: &Member| ClientState {
+            subscriptions: own.start as usize..own.end as usize,
+            ..ClientState::default()
+        };
+        let subscribe = |(&key, timed): (&u32, bool)| {
+            keys[key as usize].subscribers += u32::from(timed);
             Subscription {
                 key,
                 cursor: 0,
                 holds: Seen::Absent,
                 has_fetched: false,
+                timed,
                 notifications: 0,
                 repeated_at: None,
                 ignored: None,
             }
         };
         Self {
-            subscriptions: plan.subscriptions.iter().map(subscribe).collect(),
+            subscriptions: plan.subscriptions.iter().zip(timed).map(subscribe).collect(),
             keys,
-            clients: vec![ClientState::default(); plan.members.len()],
+            clients: plan.members.iter().map(client).collect(),
             rollouts: Expectations::of(plan),
-            tally: Tally::default(),
+            tally: Tally { faults: FaultLog::new(&plan.faults), ..Tally::default() },
             strain: Strain::default(),
             clients_in_sync: 0,
             started: 0,
@@ -118,22 +133,18 @@ impl Ledger {
 
     /// Says when the measured calls are planned.
     pub fn measure(&mut self, window: Range<Duration>) {
+        self.tally.timeline.start = Some(window.start);
         self.tally.window = window;
     }
 
     pub fn record(&mut self, observation: Observation) {
         match observation {
-            Observation::Connected { client, planned, at } => {
-                if std::mem::replace(&mut self.clients[client as usize].has_connected, true) {
-                    self.tally.reconnects += 1;
-                } else {
-                    self.tally.connect.record(at.saturating_sub(planned));
-                }
+            Observation::Connected { client, node, planned, at } => {
+                self.connected(client, Seat { node, since: at }, planned)
             }
-            Observation::Disconnected { client, reason } => {
-                self.strain.error(&reason);
-                self.set_in_sync(client, false);
-            }
+            Observation::Disconnected { client, at, reason } => self.disconnected(client, at, &reason),
+            Observation::FaultBegan { fault, at } => self.tally.faults.began(fault, at),
+            Observation::FaultHealed { fault, at, boot } => self.tally.faults.healed(fault, at, boot),
             Observation::Overdue { waited } => self.strain.took(waited),
             Observation::Stumbled { reason } => self.strain.error(&reason),
             Observation::StepBegun { rollout, at } => {
@@ -151,11 +162,16 @@ impl Ledger {
                 self.notification(subscription, at, true);
             }
             Observation::Ignored { subscription, at } => self.notification(subscription, at, false),
-            Observation::Fetched(fetch) => self.fetched(fetch),
+            Observation::Fetched(fetch) => {
+                self.fetched(fetch);
+                if self.tally.faults.any_recovering() {
+                    self.check_recovery(self.owner_of(fetch.subscription), fetch.at);
+                }
+            }
             Observation::Sent(sent) => self.sent(*sent),
             Observation::Answered { key, at, outcome, lag } => self.answered(key, at, &outcome, lag),
             Observation::Read { arrival, at, outcome, seen, lag } => {
-                self.conclude(at.saturating_sub(arrival.planned), &outcome);
+                self.conclude(arrival, at, &outcome);
                 self.tally.invented +=
                     u64::from(seen.is_some_and(|seen| self.keys[arrival.key as usize].is_invented(seen)));
                 if arrival.measured {
@@ -227,11 +243,23 @@ impl Ledger {
         self.keys.iter().map(|log| log.open.len()).sum()
     }
 
-    fn conclude(&mut self, latency: Duration, outcome: &Outcome) {
+    fn conclude(&mut self, arrival: Arrival, at: Duration, outcome: &Outcome) {
+        let (tally, is_publish) = (&mut self.tally, arrival.operation == Operation::Publish);
         self.concluded += 1;
-        self.strain.took(latency);
-        if let Outcome::Failed(error) | Outcome::Unknown(error) = outcome {
-            self.strain.error(error);
+        self.strain.took(at.saturating_sub(arrival.planned));
+        match outcome {
+            Outcome::Acked if is_publish => {
+                tally.timeline.count(arrival.planned, |second| &mut second.published)
+            }
+            Outcome::Acked => {}
+            Outcome::Failed(error) | Outcome::Unknown(error) => {
+                tally.timeline.count(arrival.planned, |second| &mut second.errors);
+                match tally.faults.excuses(arrival.planned, at) {
+                    true if is_publish => tally.publishes.during_faults += u64::from(arrival.measured),
+                    true => tally.reads.during_faults += u64::from(arrival.measured),
+                    false => self.strain.error(error),
+                }
+            }
         }
     }
 
@@ -255,7 +283,7 @@ impl Ledger {
         if gap.is_some() {
             subscription.repeated_at = Some(at);
         }
-        if log.measuring {
+        if log.measuring && subscription.timed {
             self.tally.notifications += 1;
             self.tally.ignored += u64::from(!heard);
             self.tally.repeated += u64::from(repeated);
@@ -266,7 +294,7 @@ impl Ledger {
     fn fetched(&mut self, Fetch { subscription: number, learned_at, at, seen, trigger, lateness }: Fetch) {
         let (subscription, tally) = (&mut self.subscriptions[number as usize], &mut self.tally);
         let log = &mut self.keys[subscription.key as usize];
-        tally.fetches += u64::from(log.measuring);
+        tally.fetches += u64::from(log.measuring && subscription.timed);
         self.started += u64::from(!std::mem::replace(&mut subscription.has_fetched, true));
 
         if let Some(rollout) =
@@ -298,7 +326,7 @@ impl Ledger {
             Trigger::Start | Trigger::Reconnect => Cause::Reconnect,
             Trigger::Resync => Cause::Resync,
         };
-        for entry in log.between(subscription.cursor, version) {
+        for entry in log.between(subscription.cursor, version).filter(|_| subscription.timed) {
             self.strain.took(at.saturating_sub(entry.sent.arrival.planned));
             let late_then = entry.sent.lateness.get(lateness.thread).copied().unwrap_or_default();
             let delivered_by = (entry.sent.sequence == version).then_some(cause);
@@ -355,7 +383,7 @@ impl Ledger {
             tally.excluded += if *outcome == Outcome::Acked { 0 } else { log.subscribers.into() };
         }
         log.trim();
-        self.conclude(at.saturating_sub(arrival.planned), outcome);
+        self.conclude(arrival, at, outcome);
     }
 
     fn unsent(&mut self, arrival: Arrival, at: Duration) {

@@ -14,11 +14,13 @@ use crate::schedule::Arrival;
 pub enum Observation {
     Connected {
         client: u32,
+        node: usize,
         planned: Duration,
         at: Duration,
     },
     Disconnected {
         client: u32,
+        at: Duration,
         reason: Arc<str>,
     },
     /// One of a client's own listens, polls or queries failed. It tries again.
@@ -54,6 +56,17 @@ pub enum Observation {
         outcome: Outcome,
         seen: Option<Seen>,
         lag: Duration,
+    },
+    /// It must be reported before it is done. Faults are numbered in the order of their names.
+    FaultBegan {
+        fault: usize,
+        at: Duration,
+    },
+    FaultHealed {
+        fault: usize,
+        at: Duration,
+        /// How long its node took to start.
+        boot: Option<Duration>,
     },
     /// A read is still unanswered, past the abort rule's limit.
     Overdue {

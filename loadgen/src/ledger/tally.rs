@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use super::faults::FaultLog;
 use super::key_log::Reached;
+use super::timeline::Timeline;
 use super::timing::{Judged, Timing};
 use super::{Outcome, Sent};
 use crate::report::words::printable;
@@ -49,6 +51,9 @@ pub struct Tally {
     /// The generator's part in each timed latency.
     pub lag: Timing,
 
+    pub faults: FaultLog,
+    pub timeline: Timeline,
+
     pub invented: u64,
     pub misdirected: u64,
     pub rollbacks: u64,
@@ -60,6 +65,7 @@ pub struct Calls {
     pub failed: u64,
     pub unknown: u64,
     pub unsent: u64,
+    pub during_faults: u64,
     pub latency: Judged,
     pub last_ack: Duration,
     pub first_error: Option<String>,
@@ -114,6 +120,8 @@ impl Tally {
         let lag = (sent.lag + reached.lag).min(latency);
         self.push.record(latency, lag);
         self.lag.record(lag);
+        self.faults.pushed(sent.arrival.planned, latency);
+        self.timeline.pushed(sent.arrival.planned, latency);
         (latency, latency - lag)
     }
 

@@ -3,10 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use confstorm_client::Version;
 use confstorm_wire::Clock;
+use futures_util::FutureExt;
 
+use super::faults::{Heals, Saboteur};
 use super::fleet::Fleet;
-use super::launcher::OwnServer;
+use super::launcher::OwnCluster;
+use super::network::Network;
 use super::nodes::Nodes;
 use super::observer::Observer;
 use super::recorder::Recorder;
@@ -18,7 +22,7 @@ use super::{Phase, Progress, RunError, Servers, client_threads, pacer};
 use crate::abort::{Abort, Tripwire};
 use crate::content::Seen;
 use crate::footprint::Footprint;
-use crate::ledger::{Ledger, Planned};
+use crate::ledger::{LAST_CALL, Ledger, Planned};
 use crate::plan::Plan;
 use crate::result::{self, RunResult};
 use crate::scenario::Scenario;
@@ -28,6 +32,9 @@ use crate::schedule::Schedule;
 const START_PATIENCE: Duration = Duration::from_secs(10);
 /// The least time that a node gets to serve the newest values after the drain.
 const READ_BACK_PATIENCE: Duration = Duration::from_secs(1);
+/// The least time for that last publish. A client on a dead link needs 22 s to give it up.
+const LAST_CALL_PATIENCE: Duration = Duration::from_secs(25);
+const LAST_CALL_POLL: Duration = Duration::from_millis(50);
 /// On an interrupt, writes in flight get this long, so that none lands after its key is removed.
 const INTERRUPT_GRACE: Duration = Duration::from_secs(2);
 
@@ -37,7 +44,9 @@ pub struct Conductor<'a> {
     plan: Arc<Plan>,
     clock: Clock,
     observer: Observer<'a>,
-    own_server: Option<OwnServer>,
+    cluster: Option<OwnCluster>,
+    network: Option<Arc<Network>>,
+    heals: Heals,
     nodes: Option<Arc<Nodes>>,
     /// What has to be removed from a target.
     footprint: Option<Footprint>,
@@ -69,7 +78,9 @@ impl<'a> Conductor<'a> {
             plan,
             clock,
             observer,
-            own_server: None,
+            cluster: None,
+            network: None,
+            heals: Heals::default(),
             nodes: None,
             footprint: None,
             writes_may_land: false,
@@ -81,9 +92,11 @@ impl<'a> Conductor<'a> {
     pub async fn conduct(&mut self, servers: &Servers, result: &mut RunResult) -> Result<(), Abort> {
         let (scenario, plan, clock) = (self.scenario, self.plan.clone(), self.clock);
         self.observer.announce(Phase::Starting);
-        let nodes = self.start_servers(servers, result).await?;
+        let network = self.network.insert(Arc::new(Network::new(scenario, clock)?)).clone();
+        let nodes = self.start_servers(servers, &network, result).await?;
         let recorder = Recorder::start(Ledger::new(&plan))?;
         self.connect(&nodes, &recorder, &mut result.warnings).await?;
+        self.observer.gauges.extend(network.lane.iter().map(|lane| lane.gauge.clone()));
         let gauges = self.observer.gauges.clone();
 
         // The warm-up's last pushes end before counting begins, so the server's counters and its CPU
@@ -94,7 +107,7 @@ impl<'a> Conductor<'a> {
         self.observer
             .settle(Phase::WarmingUp, &recorder, warmup.total(), clock.now() + scenario.drain.0)
             .await?;
-        let stats_before = nodes.stats().await;
+        let stats_before = nodes.stats(&[]).await;
         self.observer.meters().for_each(Meter::start_counting);
 
         let start = Mark::take(clock.now(), &gauges);
@@ -109,9 +122,20 @@ impl<'a> Conductor<'a> {
             start: first_call,
             patience: scenario.drain.0,
         };
-        let work = futures_util::future::join(load, stage.run_all(&plan));
-        let (planned, rollouts) =
-            self.observer.during(Phase::Measuring, Some(scenario.duration.0), &recorder, work).await?;
+        let saboteur = Saboteur {
+            scenario,
+            cluster: self.cluster.as_ref(),
+            network: &network,
+            nodes: &nodes,
+            recorder: &recorder,
+            clock,
+            start: first_call,
+            owed: &self.heals,
+        };
+        let work =
+            futures_util::future::try_join3(load.map(Ok), stage.run_all(&plan).map(Ok), saboteur.run_all());
+        let (planned, rollouts, ()) =
+            self.observer.during(Phase::Measuring, Some(scenario.duration.0), &recorder, work).await??;
         result.rollouts = rollouts;
         self.fleet.iter().for_each(|fleet| fleet.set_flaky(false));
 
@@ -126,14 +150,20 @@ impl<'a> Conductor<'a> {
         let Finished { schedule_lag, left_writes } =
             self.senders.take().expect("`connect` started them").finish(Duration::ZERO).await?;
         self.writes_may_land = left_writes;
-        let ledger = recorder.finish();
-        let stats = stats_before.zip(nodes.stats().await);
-        self.fleet = None;
+        let ledger = recorder.replace(Ledger::for_last_call(&plan));
+        let alive = match &self.cluster {
+            Some(cluster) => cluster.alive().await,
+            None => Vec::new(),
+        };
+        let stats = stats_before.zip(nodes.stats(&alive).await);
+        self.fleet.take_if(|_| scenario.faults.is_empty());
 
         self.observer.announce(Phase::Checking);
         let deadline = drain_deadline.max(clock.now() + READ_BACK_PATIENCE);
         let mut final_values = Vec::new();
-        for (address, values) in nodes.read_back(|key, seen| ledger.is_current(key, seen), deadline).await {
+        for (address, values) in
+            nodes.read_back(|key, seen| ledger.is_current(key, seen), deadline, &alive).await
+        {
             result.warnings.extend(
                 values.as_ref().err().map(|error| format!("{address} could not be read at the end: {error}")),
             );
@@ -152,31 +182,59 @@ impl<'a> Conductor<'a> {
         });
         let own_cost = own_meter.cost(window.length(), &accounts);
         result.generator = Some(window.report(client_threads(scenario), own_cost, &schedule_lag, &accounts));
+        if self.fleet.is_some() {
+            accounts.checks.deaf = Some(self.last_call(&nodes, &recorder, &mut result.warnings).await);
+        }
         result.enter(accounts);
         Ok(())
+    }
+
+    /// Publishes every key once more, and returns how many subscriptions miss it. It comes after the final
+    /// read, because it would cover up a lost write.
+    async fn last_call(&self, nodes: &Nodes, recorder: &Recorder, warnings: &mut Vec<String>) -> u64 {
+        let deadline = self.clock.now() + self.scenario.drain.0.max(LAST_CALL_PATIENCE);
+        let is_rolled_out =
+            |set: &&String| self.scenario.rollouts.values().any(|rollout| rollout.configs == **set);
+        for set in self.scenario.configs.keys().filter(|set| !is_rolled_out(set)) {
+            while let Err(error) = nodes.write(self.plan.set(set), &Version::Formal, Some(LAST_CALL)).await {
+                if self.clock.now() >= deadline {
+                    warnings.push(format!("no publish worked after the faults: {error}"));
+                    break;
+                }
+                tokio::time::sleep(LAST_CALL_POLL).await;
+            }
+        }
+        while recorder.with(|ledger| ledger.deaf()) > 0 && self.clock.now() < deadline {
+            tokio::time::sleep(LAST_CALL_POLL).await;
+        }
+        recorder.with(|ledger| ledger.deaf())
     }
 
     /// Starts or reaches the servers, and returns once each of them serves every key's seed.
     async fn start_servers(
         &mut self,
         servers: &Servers,
+        network: &Network,
         result: &mut RunResult,
     ) -> Result<Arc<Nodes>, RunError> {
-        let (target, pids, footprint) = match servers {
-            Servers::Targets { target, pids } => {
-                (target, pids.clone(), Some(Footprint::of(self.scenario, &result.started_at)))
-            }
-            Servers::Own { program } => {
-                let server = self.own_server.insert(OwnServer::start(program, &self.scenario.cluster).await?);
-                (&server.target, server.pid.into_iter().collect(), None)
+        let (target, pids, outlives_run) = match servers {
+            Servers::Targets { target, pids } => (target, Arc::new(pids.clone().into()), true),
+            Servers::Own { program, database } => {
+                let cluster = self
+                    .cluster
+                    .insert(OwnCluster::plan(program, self.scenario, database.as_deref(), network).await?);
+                cluster.start_all().await?;
+                (&cluster.target, cluster.pids.clone(), database.is_some())
             }
         };
-        let nodes = Nodes::connect(target, self.plan.clone(), self.clock, &mut result.warnings).await?;
+        let footprint = outlives_run.then(|| Footprint::of(self.scenario, &result.started_at));
+        let nodes =
+            Nodes::connect(target, network, self.plan.clone(), self.clock, &mut result.warnings).await?;
         let nodes = self.nodes.insert(Arc::new(nodes));
         self.footprint = footprint;
         nodes.seed(self.footprint.as_ref(), &target.namespace).await?;
         let is_seed = |seen: Seen| seen == Seen::Version(0);
-        let values = nodes.read_back(|_, seen| is_seed(seen), self.clock.now() + START_PATIENCE).await;
+        let values = nodes.read_back(|_, seen| is_seed(seen), self.clock.now() + START_PATIENCE, &[]).await;
         for (address, values) in values {
             let values = values.map_err(|error| RunError(format!("{address} could not be read: {error}")))?;
             if !values.into_iter().all(is_seed) {
@@ -185,7 +243,8 @@ impl<'a> Conductor<'a> {
                 )));
             }
         }
-        self.observer.server_meter = Meter::new(&pids);
+        self.observer.server_meter =
+            Meter::following(pids, self.cluster.is_some() && !self.scenario.faults.is_empty());
         Ok(nodes.clone())
     }
 
@@ -201,7 +260,7 @@ impl<'a> Conductor<'a> {
         let gauges = &mut self.observer.gauges;
         *gauges = {
             let fleet =
-                Fleet::start(plan, client_threads(scenario), &nodes.all, clock, &recorder.reporter())?;
+                Fleet::start(plan, client_threads(scenario), &nodes.for_fleet, clock, &recorder.reporter())?;
             self.fleet.insert(fleet).lanes.iter().map(|lane| lane.gauge.clone()).collect()
         };
         let senders =
@@ -236,12 +295,8 @@ impl<'a> Conductor<'a> {
         }
         // Before the keys go, or their removal would be one more push storm.
         self.fleet = None;
-        if let Some(mut server) = self.own_server {
-            warnings
-                .extend(server.exit_status().map(|status| format!("the server ended by itself ({status})")));
-            self.nodes = None;
-            server.stop().await;
-        } else if let Some((nodes, footprint)) = self.nodes.zip(self.footprint)
+        self.heals.run_all(self.scenario.cluster.ready_timeout.0, warnings).await;
+        if let Some((nodes, footprint)) = self.nodes.zip(self.footprint)
             && let writes_ended = nodes.writes_end(INTERRUPT_GRACE).await
             && let Err(error) = nodes.remove(&footprint, self.writes_may_land || !writes_ended).await
         {
@@ -249,6 +304,9 @@ impl<'a> Conductor<'a> {
             warnings.push(format!(
                 "keys may be left on the server ({error}): `confstorm clean {group}` removes them"
             ));
+        }
+        if let Some(cluster) = self.cluster {
+            cluster.shut_down(warnings).await;
         }
     }
 }

@@ -2,14 +2,17 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use confstorm_client::live::{Host, ServerList, drive};
 use confstorm_client::{Client, Event, Input};
 use confstorm_wire::Clock;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
 use rand::rngs::Xoshiro128PlusPlus;
 use rand::{RngExt, SeedableRng};
+use tokio::sync::watch;
 
 use super::lane::{LagGauge, Lane};
 use super::recorder::Reporter;
@@ -18,14 +21,14 @@ use crate::plan::Plan;
 
 pub struct Fleet {
     pub lanes: Vec<Lane>,
-    flaky: Arc<AtomicBool>,
+    flaky: watch::Sender<bool>,
 }
 
 /// What the clients of one thread share.
 struct Shared {
     plan: Arc<Plan>,
     reporter: Reporter,
-    flaky: Arc<AtomicBool>,
+    flaky: watch::Receiver<bool>,
     thread: usize,
     gauge: Arc<LagGauge>,
     started: Duration,
@@ -41,10 +44,10 @@ impl Fleet {
         reporter: &Reporter,
     ) -> io::Result<Self> {
         let lanes = (0..threads).map(|_| Lane::spawn("clients", clock)).collect::<io::Result<Vec<_>>>()?;
-        let (flaky, started) = (Arc::<AtomicBool>::default(), clock.now());
+        let (flaky, started) = (watch::Sender::new(false), clock.now());
         for (thread, lane) in lanes.iter().enumerate() {
             let (plan, reporter, flaky, gauge) =
-                (plan.clone(), reporter.clone(), flaky.clone(), lane.gauge.clone());
+                (plan.clone(), reporter.clone(), flaky.subscribe(), lane.gauge.clone());
             let shared = Arc::new(Shared { plan, reporter, flaky, thread, gauge, started });
             let servers = servers.clone();
             lane.runtime.spawn(async move {
@@ -56,9 +59,17 @@ impl Fleet {
                     client.set_origin(member.origin.clone());
                     // Not yet connected, so there is no output.
                     client.handle(started, Input::Watch(shared.plan.watched_by(member)), &mut Vec::new());
-                    let rng = Xoshiro128PlusPlus::seed_from_u64(!member.seed);
-                    let host = Subscriber { shared: shared.clone(), client: index as u32, rng };
-                    tokio::spawn(drive(client, servers.clone(), clock, host));
+                    let mut rng = Xoshiro128PlusPlus::seed_from_u64(!member.seed);
+                    let departures = member
+                        .fleet
+                        .reconnects_every
+                        .map(|period| departures(period.0, &mut rng, shared.flaky.clone()));
+                    let host = Subscriber { shared: shared.clone(), client: index as u32, rng, departures };
+                    let driven = drive(client, servers.clone(), clock, host);
+                    match member.fleet.reads_every {
+                        Some(period) => tokio::spawn(slowly(driven, period.0, shared.flaky.clone())),
+                        None => tokio::spawn(driven),
+                    };
                     tokio::task::consume_budget().await;
                 }
             });
@@ -66,13 +77,43 @@ impl Fleet {
         Ok(Self { lanes, flaky })
     }
 
-    /// Turns `drop_acks` on or off.
+    /// Turns `drop_acks`, `reads_every` and `reconnects_every` on or off.
     pub fn set_flaky(&self, flaky: bool) {
-        self.flaky.store(flaky, Ordering::Relaxed);
+        self.flaky.send_replace(flaky);
     }
 }
 
+/// While the fleet is flaky, the client gets one turn a period.
+async fn slowly(driven: impl Future<Output = ()>, period: Duration, mut flaky: watch::Receiver<bool>) {
+    let mut driven = std::pin::pin!(driven);
+    let mut until = async |wanted: bool| flaky.wait_for(|&flaky| flaky == wanted).await.is_ok();
+    tokio::select! {
+        () = &mut driven => return,
+        _ = until(true) => {}
+    }
+    while tokio::time::timeout(period, until(false)).await.is_err() {
+        std::future::poll_fn(|cx| Poll::Ready(driven.poll_unpin(cx).is_ready())).await;
+    }
+    driven.await;
+}
+
+/// While the fleet is flaky: once a period, at a moment of this client's own.
+fn departures(
+    period: Duration,
+    rng: &mut impl rand::Rng,
+    flaky: watch::Receiver<bool>,
+) -> BoxStream<'static, ()> {
+    let next = move |(pause, mut flaky): (Duration, watch::Receiver<bool>)| async move {
+        flaky.wait_for(|&flaky| flaky).await.ok()?;
+        tokio::time::sleep(pause).await;
+        let still = *flaky.borrow();
+        still.then_some(((), (period, flaky)))
+    };
+    stream::unfold((period.mul_f64(rng.random()), flaky), next).fuse().boxed()
+}
+
 struct Subscriber {
+    departures: Option<BoxStream<'static, ()>>,
     shared: Arc<Shared>,
     client: u32,
     rng: Xoshiro128PlusPlus,
@@ -84,10 +125,10 @@ impl Host for Subscriber {
         let member = &shared.plan.members[client as usize];
         let subscription = |slot: usize| member.subscriptions.start + slot as u32;
         shared.reporter.report(match event {
-            Event::Ready { .. } => {
-                Observation::Connected { client, planned: shared.started + member.starts_after, at }
+            Event::Ready { server: node } => {
+                Observation::Connected { client, node, planned: shared.started + member.starts_after, at }
             }
-            Event::Down { reason } => Observation::Disconnected { client, reason },
+            Event::Down { reason } => Observation::Disconnected { client, at, reason },
             Event::InSync => Observation::InSync { client },
             Event::Notified { slot } => {
                 Observation::Notified { client, subscription: subscription(slot), at }
@@ -107,9 +148,18 @@ impl Host for Subscriber {
         });
     }
 
+    fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<Option<Input>> {
+        match self.departures.as_mut().map(|departures| departures.poll_next_unpin(cx)) {
+            Some(Poll::Ready(Some(()))) => Poll::Ready(Some(Input::Disconnected("it left by plan".into()))),
+            _ => Poll::Pending,
+        }
+    }
+
     fn hears(&mut self, at: Duration, slot: usize) -> bool {
         let member = &self.shared.plan.members[self.client as usize];
-        let ignores = self.shared.flaky.load(Ordering::Relaxed) && self.rng.random_bool(member.drop_acks);
+        let ignores = member.fleet.drop_acks > 0.0
+            && *self.shared.flaky.borrow()
+            && self.rng.random_bool(member.fleet.drop_acks);
         if ignores {
             self.shared
                 .reporter

@@ -5,14 +5,18 @@
 
 mod cleanup;
 mod conductor;
+mod faults;
 mod fleet;
+mod gate;
 mod lane;
 mod launcher;
+mod network;
 mod nodes;
 mod observer;
 mod pacer;
 mod pool;
 mod preflight;
+mod process;
 mod progress;
 mod recorder;
 mod resources;
@@ -27,7 +31,9 @@ use std::time::SystemTime;
 
 pub use cleanup::Leftovers;
 use conductor::Conductor;
+pub use gate::{Cut, Gate};
 pub use preflight::{Limits, preflight};
+pub use process::free_port_pair;
 pub use progress::{Phase, Progress};
 use resources::Meter;
 pub use target::Target;
@@ -39,17 +45,17 @@ use crate::scenario::Scenario;
 
 /// What the run drives.
 pub enum Servers {
-    /// `program serve`, started for this run.
-    Own { program: PathBuf },
+    /// `program serve`, or the scenario's command, started for this run. Without a `database`, several nodes share a file.
+    Own { program: PathBuf, database: Option<String> },
     /// Running servers, and the processes whose cost to read.
     Targets { target: Target, pids: Vec<u32> },
 }
 
 impl Servers {
     /// The connections through which every key is read back.
-    pub fn probes(&self) -> u64 {
+    pub fn probes(&self, scenario: &Scenario) -> u64 {
         match self {
-            Self::Own { .. } => 1,
+            Self::Own { .. } => scenario.cluster.nodes.into(),
             Self::Targets { target, .. } => (target.addresses.len() * target.probes_per_address()) as u64,
         }
     }

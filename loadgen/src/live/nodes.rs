@@ -10,9 +10,11 @@ use confstorm_client::{Address, ConfigClient, Error, Publish, Version};
 use confstorm_proto::ServerStats;
 use confstorm_wire::Clock;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
+use parking_lot::Mutex;
 use tokio::sync::RwLock;
 use tokio::task::JoinSet;
 
+use super::network::Network;
 use super::{RunError, Target, cleanup};
 use crate::content::Seen;
 use crate::footprint::{self, Footprint};
@@ -27,6 +29,10 @@ const BALANCER_PROBES: usize = 8;
 pub struct Nodes {
     /// All of them, for clients that may fail over.
     pub all: Arc<ServerList>,
+    /// The same, through the proxies of any `disconnect`.
+    pub for_fleet: Arc<ServerList>,
+    /// The counters of the boots that faults have ended.
+    last_stats: Mutex<Vec<ServerStats>>,
     /// For writes. It fails over too.
     writer: ConfigClient,
     /// For reading back: one to each node, or several to each balancer.
@@ -44,6 +50,7 @@ impl Nodes {
     /// Returns once every address has answered. It has written nothing.
     pub async fn connect(
         target: &Target,
+        network: &Network,
         plan: Arc<Plan>,
         clock: Clock,
         warnings: &mut Vec<String>,
@@ -77,7 +84,10 @@ impl Nodes {
             [(_, only)] => only.clone(),
             _ => target.client(&target.addresses).map_err(failed)?,
         };
+        let for_fleet = Arc::new(all.by_way_of(&network.for_clients(&target.addresses)?).map_err(failed)?);
         let mut nodes = Self {
+            for_fleet,
+            last_stats: Mutex::default(),
             all,
             writer,
             probes,
@@ -97,7 +107,7 @@ impl Nodes {
     async fn answer_as_several(&self) -> bool {
         let mut boots = Vec::new();
         while boots.len() < BALANCER_PROBES
-            && let Some(stats) = self.stats().await
+            && let Some(stats) = self.stats(&[]).await
         {
             boots.push(stats.into_iter().map(|node| node.boot_id).collect::<Vec<_>>());
         }
@@ -167,12 +177,13 @@ impl Nodes {
         }
     }
 
-    /// Reads every key from every node. A key that is not current is read again until `deadline`,
+    /// Reads every key from every node that is not known to be dead. A key that is not current is read again until `deadline`,
     /// because Nacos serves a write some time after it has acknowledged it.
     pub async fn read_back(
         &self,
         is_current: impl Fn(u32, Seen) -> bool,
         deadline: Duration,
+        alive: &[bool],
     ) -> Vec<(&Address, Result<Vec<Seen>, Error>)> {
         let plan = &self.plan;
         let read_node = async |client: &ConfigClient| {
@@ -195,18 +206,28 @@ impl Nodes {
                 tokio::time::sleep(REREAD_PAUSE).await;
             }
         };
-        future::join_all(self.probes.iter().map(async |(address, client)| (address, read_node(client).await)))
-            .await
+        let probes = self.probes.iter().enumerate().filter(|(node, _)| alive.get(*node) != Some(&false));
+        future::join_all(probes.map(async |(_, (address, client))| (address, read_node(client).await))).await
     }
 
-    /// Every node's counters, if all of them are confstorm servers that can be told apart.
-    pub async fn stats(&self) -> Option<Vec<ServerStats>> {
+    async fn stats_of(&self, node: usize) -> Option<ServerStats> {
+        tokio::time::timeout(STATS_PATIENCE, self.all.only(node).stats()).await.ok()?.ok()
+    }
+
+    /// Call it before a node is stopped.
+    pub async fn keep_last_stats(&self, node: usize) {
+        let stats = self.stats_of(node).await;
+        self.last_stats.lock().extend(stats);
+    }
+
+    /// The counters of every boot so far, if all nodes that are `alive` are confstorm servers that can be told apart.
+    pub async fn stats(&self, alive: &[bool]) -> Option<Vec<ServerStats>> {
         if self.balanced {
             return None;
         }
-        let of_node =
-            async |node| tokio::time::timeout(STATS_PATIENCE, self.all.only(node).stats()).await.ok()?.ok();
-        future::join_all((0..self.all.count()).map(of_node)).await.into_iter().collect()
+        let asked = (0..self.all.count()).filter(|&node| alive.get(node) != Some(&false));
+        let current = future::join_all(asked.map(|node| self.stats_of(node))).await;
+        current.into_iter().chain(self.last_stats.lock().iter().cloned().map(Some)).collect()
     }
 
     /// Enough calls to share commits, and few enough that large configs do not pile up in memory.

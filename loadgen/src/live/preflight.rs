@@ -5,7 +5,7 @@ use rlimit::Resource;
 
 use super::Servers;
 use crate::report::words::grouped;
-use crate::scenario::Scenario;
+use crate::scenario::{Fault, FaultKind, Scenario};
 
 /// For standard streams, runtimes, control connections, and the server's listeners and database.
 const SPARE_DESCRIPTORS: u64 = 64;
@@ -32,13 +32,20 @@ impl Limits {
 
 pub fn preflight(scenario: &Scenario, servers: &Servers, limits: Limits) -> Result<(), Problem> {
     let nodes = match servers {
-        Servers::Own { .. } => check_own_cluster(scenario).map(|()| 1)?,
+        Servers::Own { .. } => check_own_cluster(scenario).map(|()| scenario.cluster.nodes.into())?,
         Servers::Targets { .. } if !scenario.cluster.settings.is_empty() => {
             let message = "settings are for a server that the run starts, and a --target is already running";
             return Err(Problem::new(
                 &["cluster", "settings"],
                 message,
                 "remove them, or add --set 'cluster.settings={}'",
+            ));
+        }
+        Servers::Targets { .. } if !scenario.cluster.command.is_empty() => {
+            return Err(Problem::new(
+                &["cluster", "command"],
+                "a --target is already running",
+                "remove it, or leave out --target",
             ));
         }
         Servers::Targets { .. } if scenario.cluster.tls => {
@@ -51,23 +58,52 @@ pub fn preflight(scenario: &Scenario, servers: &Servers, limits: Limits) -> Resu
         }
         Servers::Targets { target, .. } => target.addresses.len() as u64,
     };
-    for (operation, name, load) in scenario.loads() {
-        if let Some(node) = load.node.filter(|&node| u64::from(node) >= nodes) {
+    let loads =
+        scenario.loads().map(|(operation, name, load)| ([operation.table(), name, "node"], load.node));
+    for (path, node) in
+        loads.chain(scenario.faults.iter().map(|(name, fault)| (["faults", name, "node"], fault.node)))
+    {
+        if let Some(node) = node.filter(|&node| u64::from(node) >= nodes) {
             let hint = format!("nodes are counted from 0, so use at most {}", nodes - 1);
-            return Err(Problem::new(
-                &[operation.table(), name, "node"],
-                format!("there is no node {node}"),
-                hint,
-            ));
+            return Err(Problem::new(&path, format!("there is no node {node}"), hint));
         }
     }
-    check_sockets(scenario, nodes, servers.probes(), limits)
+    for (name, fault) in &scenario.faults {
+        check_fault(fault, servers, nodes)
+            .map_err(|(message, hint)| Problem::new(&["faults", name, "kind"], message, hint))?;
+    }
+    check_sockets(scenario, nodes, servers.probes(scenario), limits)
+}
+
+/// The error is a message and a hint.
+fn check_fault(fault: &Fault, servers: &Servers, nodes: u64) -> Result<(), (&'static str, &'static str)> {
+    match (servers, fault.kind) {
+        (_, FaultKind::Disconnect | FaultKind::Exec) => Ok(()),
+        (Servers::Targets { .. }, _) => Err((
+            "the run cannot do this to a --target",
+            "use kind = \"exec\", or let the run start the servers",
+        )),
+        (_, FaultKind::Partition) if nodes < 2 => Err(("a single node has no peers", "raise cluster.nodes")),
+        (Servers::Own { database, .. }, FaultKind::DatabaseDown)
+            if database.as_ref().is_none_or(|url| url.to_lowercase().starts_with("sqlite")) =>
+        {
+            Err((
+                "a SQLite file cannot be cut off",
+                "set CONFSTORM_DATABASE=mysql://USER:PASSWORD@HOST:PORT/NAME",
+            ))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn check_own_cluster(scenario: &Scenario) -> Result<(), Problem> {
-    if scenario.cluster.nodes != 1 {
-        let hint = "use 1, or start the nodes yourself and name them with --target";
-        return Err(Problem::new(&["cluster", "nodes"], "this version starts a single server", hint));
+    if !scenario.cluster.command.is_empty() && (scenario.cluster.tls || !scenario.cluster.settings.is_empty())
+    {
+        return Err(Problem::new(
+            &["cluster", "command"],
+            "`settings` and `tls` are for confstorm's own server",
+            "put them in the command",
+        ));
     }
     if scenario.cluster.settings.contains_key("tls") {
         return Err(Problem::new(
@@ -76,7 +112,9 @@ fn check_own_cluster(scenario: &Scenario) -> Result<(), Problem> {
             "write cluster.tls = true instead",
         ));
     }
-    match ["bind", "port", "data_dir"].into_iter().find(|name| scenario.cluster.settings.contains_key(*name))
+    match ["bind", "port", "data_dir", "database", "peers"]
+        .into_iter()
+        .find(|name| scenario.cluster.settings.contains_key(*name))
     {
         Some(name) => {
             Err(Problem::new(&["cluster", "settings", name], "the run chooses this itself", "remove it"))
@@ -94,7 +132,9 @@ fn check_sockets(scenario: &Scenario, nodes: u64, probes: u64, limits: Limits) -
     let sockets = probes + users.iter().map(|(count, _)| u64::from(*count)).sum::<u64>();
     let largest = users.iter().max_by_key(|(count, _)| count).map_or(&[][..], |(_, path)| path);
     // Each thread's runtime holds a few as well.
-    let descriptors = sockets + SPARE_DESCRIPTORS + 4 * super::client_threads(scenario) as u64;
+    // A proxy has two more for each client.
+    let proxied = if scenario.has_fault(FaultKind::Disconnect) { 2 * scenario.client_count() } else { 0 };
+    let descriptors = sockets + proxied + SPARE_DESCRIPTORS + 4 * super::client_threads(scenario) as u64;
     if descriptors > limits.descriptors {
         let message = format!(
             "the run needs {} file descriptors, and a process here may have {}",

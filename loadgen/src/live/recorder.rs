@@ -26,7 +26,7 @@ impl Reporter {
 }
 
 pub struct Recorder {
-    books: Arc<Mutex<Option<Books>>>,
+    books: Arc<Mutex<Books>>,
     reporter: Reporter,
 }
 
@@ -46,7 +46,7 @@ impl Books {
 impl Recorder {
     pub fn start(ledger: Ledger) -> io::Result<Self> {
         let (sender, queue) = crossbeam_channel::bounded(QUEUE);
-        let books = Arc::new(Mutex::new(Some(Books { ledger, queue })));
+        let books = Arc::new(Mutex::new(Books { ledger, queue }));
         let watched = Arc::downgrade(&books);
         std::thread::Builder::new().name("ledger".to_owned()).spawn(move || keep_up(&watched))?;
         Ok(Self { books, reporter: Reporter(sender) })
@@ -59,26 +59,24 @@ impl Recorder {
     /// Uses the ledger, with everything that has been reported so far.
     pub fn with<R>(&self, use_ledger: impl FnOnce(&mut Ledger) -> R) -> R {
         let mut books = self.books.lock();
-        let books = books.as_mut().expect("only `finish` takes the books");
         books.catch_up();
         use_ledger(&mut books.ledger)
     }
 
-    /// Later observations are ignored.
-    pub fn finish(self) -> Ledger {
-        let mut books = self.books.lock().take().expect("only `finish` takes the books");
-        books.catch_up();
-        books.ledger
+    /// Later observations go to `next`.
+    pub fn replace(&self, next: Ledger) -> Ledger {
+        self.with(|ledger| std::mem::replace(ledger, next))
     }
 }
 
 /// Ends when the recorder is dropped.
-fn keep_up(books: &Weak<Mutex<Option<Books>>>) {
+fn keep_up(books: &Weak<Mutex<Books>>) {
     while let Some(books) = books.upgrade() {
-        let idle = books.lock().as_mut().is_none_or(|books| {
+        let idle = {
+            let mut books = books.lock();
             books.catch_up();
             books.queue.is_empty()
-        });
+        };
         drop(books);
         if idle {
             std::thread::sleep(PERIOD);

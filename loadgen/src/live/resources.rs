@@ -1,8 +1,11 @@
 //! CPU time and memory of processes, and the state of the machine.
 
+use std::collections::BTreeMap;
 use std::fs;
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use sysinfo::{
     CpuRefreshKind, MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System,
 };
@@ -13,7 +16,10 @@ use crate::result::{Cost, Machine, ratio};
 /// Watches some processes as one. Once any of them cannot be read, nothing is reported.
 pub struct Meter {
     system: Option<System>,
-    pids: Vec<Pid>,
+    pids: Arc<Mutex<Vec<u32>>>,
+    /// Whether processes may end. Each then keeps the CPU time of its last sample.
+    mortal: bool,
+    cpu_ms_by_pid: BTreeMap<Pid, u64>,
     idle_kib: u64,
     peak_kib: u64,
     cpu_ms: Option<u64>,
@@ -23,12 +29,16 @@ pub struct Meter {
 impl Meter {
     /// Takes the present memory as the idle size.
     pub fn new(pids: &[u32]) -> Self {
-        let mut pids: Vec<_> = pids.iter().copied().map(Pid::from_u32).collect();
-        pids.sort_unstable();
-        pids.dedup();
+        Self::following(Arc::new(pids.to_vec().into()), false)
+    }
+
+    /// For a list that grows as nodes are started again.
+    pub fn following(pids: Arc<Mutex<Vec<u32>>>, mortal: bool) -> Self {
         let mut meter = Self {
             system: System::new().ok(),
             pids,
+            mortal,
+            cpu_ms_by_pid: BTreeMap::new(),
             idle_kib: 0,
             peak_kib: 0,
             cpu_ms: None,
@@ -46,12 +56,16 @@ impl Meter {
     pub fn sample(&mut self) {
         let wanted = ProcessRefreshKind::nothing().with_cpu().with_memory().without_tasks();
         let Some(system) = &mut self.system else { return };
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&self.pids), true, wanted);
-        let processes: Option<Vec<_>> = self.pids.iter().map(|&pid| system.process(pid)).collect();
-        self.cpu_ms = processes.filter(|processes| !processes.is_empty()).map(|processes| {
-            self.peak_kib = self.peak_kib.max(processes.iter().map(|process| process.memory() / 1024).sum());
-            processes.iter().map(|process| process.accumulated_cpu_time()).sum()
-        });
+        let mut pids: Vec<_> = self.pids.lock().iter().copied().map(Pid::from_u32).collect();
+        pids.sort_unstable();
+        pids.dedup();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&pids), true, wanted);
+        let processes: Vec<_> = pids.iter().filter_map(|&pid| system.process(pid)).collect();
+        self.cpu_ms_by_pid
+            .extend(processes.iter().map(|process| (process.pid(), process.accumulated_cpu_time())));
+        self.peak_kib = self.peak_kib.max(processes.iter().map(|process| process.memory() / 1024).sum());
+        self.cpu_ms = (!pids.is_empty() && (self.mortal || processes.len() == pids.len()))
+            .then(|| self.cpu_ms_by_pid.values().sum());
     }
 
     pub fn start_counting(&mut self) {

@@ -76,6 +76,14 @@ impl Display for DryRun<'_> {
             ),
         )?;
         line("Content", format!("about {} served", ByteSize(forecast.served_bytes)))?;
+        for (name, fault) in &scenario.faults {
+            line(
+                "Fault",
+                format!("{name}: {} at {} {}", fault.kind.word(), fault.at, fault.command.join(" "))
+                    .trim_end()
+                    .to_owned(),
+            )?;
+        }
         let limits = [
             scenario.abort.errors.map(|limit| format!("past {}", counted(limit, "error"))),
             scenario.abort.latency.map(|limit| format!("when a call or a push takes over {limit}")),

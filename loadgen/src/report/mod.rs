@@ -1,6 +1,7 @@
 //! Renderings of a result.
 
 mod dry_run;
+mod faults;
 mod screen;
 pub mod words;
 

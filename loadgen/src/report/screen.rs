@@ -24,6 +24,7 @@ impl Display for Screen<'_> {
             ("Reads", result.read.iter().filter_map(calls).collect()),
             ("Ledger", self.ledger().unwrap_or_default()),
             ("Rollouts", self.rollouts()),
+            ("Faults", self.faults()),
             ("Checks", self.checks().into_iter().collect()),
             ("Merging", self.merging().unwrap_or_default()),
             ("Retries", self.retries().unwrap_or_default()),
@@ -130,6 +131,23 @@ impl Screen<'_> {
         steps.map(line).collect()
     }
 
+    fn faults(&self) -> Vec<String> {
+        let mut faults: Vec<_> = self.0.faults.iter().collect();
+        faults.sort_by(|a, b| a.1.began_s.total_cmp(&b.1.began_s));
+        let mut lines: Vec<_> = faults
+            .into_iter()
+            .flat_map(|(name, outcome)| super::faults::lines(name, &self.0.scenario.faults[name], outcome))
+            .collect();
+        let spread = self
+            .0
+            .clients
+            .as_ref()
+            .filter(|_| !lines.is_empty())
+            .map(|clients| super::faults::spread(&clients.spread));
+        lines.extend(spread.map(|spread| format!("clients by node at the end: {spread}")));
+        lines
+    }
+
     fn checks(&self) -> Option<String> {
         let checks = self.0.checks?;
         let (lost, rollbacks) =
@@ -139,8 +157,10 @@ impl Screen<'_> {
         } else {
             format!("{} misdirected, ", grouped(checks.misdirected))
         };
+        let deaf =
+            checks.deaf.map_or_else(String::new, |deaf| format!("{} deaf after the faults, ", grouped(deaf)));
         Some(format!(
-            "{lost}, {} invented, {misdirected}{} stale at the end, {rollbacks}",
+            "{lost}, {} invented, {misdirected}{} stale at the end, {deaf}{rollbacks}",
             grouped(checks.invented),
             grouped(checks.stale_at_end)
         ))
@@ -168,6 +188,11 @@ impl Screen<'_> {
                 .map_or_else(String::new, |writes| format!("; writes per commit {}", decimal(writes)));
             format!("in the server: {notify} notify tasks and {push} push tasks merged{commits}")
         }));
+        lines.extend(merge.stages.as_ref().and_then(|stages| {
+            let [sync, load, dump] = [stages.sync?, stages.load?, stages.dump?]
+                .map(|stage| format!("{} of {}", grouped(stage.merged), grouped(stage.submitted)));
+            Some(format!("between nodes: {sync} sync tasks, {load} load tasks and {dump} dump tasks merged"))
+        }));
         Some(lines)
     }
 
@@ -188,6 +213,17 @@ impl Screen<'_> {
                 [stages.push.tries, stages.push.retries, stages.push.given_up].map(grouped);
             format!("in the server: {retries} of {tries} push tries were retries, {given_up} given up")
         }));
+        let gaps = retry.sync_gaps.iter().map(|gap| {
+            format!(
+                "{} after {} ms (set: {})",
+                gap.count,
+                decimal(gap.measured_ms),
+                grouped(gap.configured_ms)
+            )
+        });
+        lines.extend(
+            gaps.reduce(|all, gap| format!("{all}, {gap}")).map(|gaps| format!("sync retries: {gaps}")),
+        );
         Some(lines)
     }
 
@@ -233,8 +269,13 @@ fn calls(calls: &Calls) -> Option<String> {
     let [planned, acked, failed, unknown, unsent] =
         [calls.planned, calls.acked, calls.failed, calls.unknown, calls.unsent].map(grouped);
     let rate = decimal(calls.per_s?);
+    let excused = if calls.during_faults > 0 {
+        format!("; {} met a fault", grouped(calls.during_faults))
+    } else {
+        String::new()
+    };
     Some(format!(
-        "{planned} planned = {acked} acked + {failed} failed + {unknown} unknown + {unsent} unsent; {rate} a second"
+        "{planned} planned = {acked} acked + {failed} failed + {unknown} unknown + {unsent} unsent; {rate} a second{excused}"
     ))
 }
 

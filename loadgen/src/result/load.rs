@@ -42,6 +42,9 @@ pub struct Calls {
     pub unknown: u64,
     /// Still waiting to be sent when the drain ended, or over a queue's limit.
     pub unsent: u64,
+    /// Those of `failed` and `unknown` that met a fault. They are reported, and fail no run.
+    #[serde(default)]
+    pub during_faults: u64,
     /// Acknowledged calls a second, until the last of them or the end of the duration.
     pub per_s: Option<f64>,
     /// From the planned send to the answer. Failed calls are left out.
@@ -101,7 +104,7 @@ pub struct Causes {
     pub resync: u64,
 }
 
-/// The first four fail the run unless they are 0.
+/// All but `rollbacks` fail the run unless they are 0.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Checks {
     /// Keys whose newest acknowledged value no node held at the end.
@@ -115,6 +118,9 @@ pub struct Checks {
     pub stale_at_end: u64,
     /// The nodes among those, including any that could not be read.
     pub stale_nodes: u64,
+    /// After a run with faults, every key is published once more. These subscriptions did not get it.
+    #[serde(default)]
+    pub deaf: Option<u64>,
     /// Fetches that returned an older version than the client held, or none.
     pub rollbacks: u64,
 }
@@ -124,6 +130,9 @@ pub struct Clients {
     pub planned: u64,
     /// Clients that completed the handshake.
     pub connected: u64,
+    /// Clients on each node at the end.
+    #[serde(default)]
+    pub spread: Vec<u64>,
     /// From a client's planned start to the end of its first handshake.
     pub connect_ms: Option<Latency>,
 }

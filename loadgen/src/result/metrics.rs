@@ -20,13 +20,14 @@ pub fn schema() -> Value {
         .to_value()
 }
 
-/// Every path that a threshold may name.
+/// Every path that a threshold may name, with `NAME` for a fault's.
 pub fn metric_paths() -> &'static [String] {
     static PATHS: LazyLock<Vec<String>> = LazyLock::new(|| {
         let (root, mut paths) = (schema(), Vec::new());
         for section in MEASURED {
             collect(&root, &root["properties"][section], section, &mut paths);
         }
+        collect(&root, &root["properties"]["faults"]["additionalProperties"], "faults.NAME", &mut paths);
         paths
     });
     &PATHS

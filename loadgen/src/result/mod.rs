@@ -3,6 +3,7 @@
 //! What was not measured is null, never 0.
 
 mod cost;
+mod faults;
 mod load;
 mod metrics;
 mod stages;
@@ -13,6 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use cost::{Cost, Generator, Machine, NetOfLag, Server};
+pub use faults::{FaultOutcome, Second};
 pub use load::{Calls, Causes, Checks, Clients, Latency, Percentile, Phases, Publishes, Push, RolloutStep};
 pub use metrics::{metric_paths, schema};
 pub use stages::{Merge, MergeStage, Retry, RetryStage, Stages, add_server_counts};
@@ -54,10 +56,14 @@ pub struct RunResult {
     pub retry: Option<Retry>,
     #[serde(default)]
     pub rollouts: BTreeMap<String, Vec<RolloutStep>>,
+    #[serde(default)]
+    pub faults: BTreeMap<String, FaultOutcome>,
     pub checks: Option<Checks>,
     pub clients: Option<Clients>,
     pub server: Option<Server>,
     pub generator: Option<Generator>,
+    #[serde(default)]
+    pub timeline: Vec<Second>,
     /// Null in a live run.
     pub trace_hash: Option<String>,
     pub machine: Machine,
@@ -132,6 +138,8 @@ impl RunResult {
             merge: None,
             retry: None,
             rollouts: BTreeMap::new(),
+            faults: BTreeMap::new(),
+            timeline: Vec::new(),
             checks: None,
             clients: None,
             server: None,
@@ -147,6 +155,7 @@ impl RunResult {
         // Under a load that changes, so does the latency. Otherwise flag half as slow again, by more
         // than timer noise.
         let steady = self.scenario.loads().all(|(_, _, load)| load.burst.is_none() && load.ramp_to.is_none())
+            && self.scenario.faults.is_empty()
             && self.scenario.clients.values().all(|fleet| fleet.drop_acks == 0.0);
         if let Some((first, last)) =
             accounts.trend_ms.filter(|(first, last)| steady && *first > 1.5 * last + 5.0)
@@ -155,7 +164,15 @@ impl RunResult {
             let change = format!("from {first} ms in the first third to {last} ms in the last");
             self.warnings.push(format!("latency was still falling, {change}: use a longer warmup"));
         }
-        let Accounts { publish, read, push, merge, retry, checks, clients, .. } = accounts;
+        let Accounts { publish, read, push, merge, retry, checks, clients, faults, timeline, .. } = accounts;
+        let faults = self
+            .scenario
+            .faults
+            .keys()
+            .cloned()
+            .zip(faults)
+            .filter_map(|(name, outcome)| Some((name, outcome?)));
+        (self.faults, self.timeline) = (faults.collect(), timeline);
         (self.publish, self.read, self.push) = (Some(publish), Some(read), Some(push));
         (self.merge, self.retry) = (Some(merge), Some(retry));
         (self.checks, self.clients) = (Some(checks), Some(clients));

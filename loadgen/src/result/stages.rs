@@ -1,6 +1,6 @@
 //! Merging and retries: as clients see them, and as a confstorm server counts them.
 
-use confstorm_proto::{ServerStats, StageCounters};
+use confstorm_proto::{RetryGaps, ServerStats, StageCounters};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,17 @@ pub struct Retry {
     pub reconnects: u64,
     /// Null unless the server is confstorm.
     pub stages: Option<Stages<RetryStage>>,
+    /// For the retries that syncs made: the first, the second, and so on.
+    #[serde(default)]
+    pub sync_gaps: Vec<SyncGap>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct SyncGap {
+    pub count: u64,
+    pub configured_ms: u64,
+    /// The mean time from a failure to the next try.
+    pub measured_ms: f64,
 }
 
 /// The server's task queues.
@@ -42,6 +53,12 @@ pub struct Stages<T> {
     pub notify: T,
     /// One task for each change and listener: send a notification until it is acknowledged.
     pub push: T,
+    /// On a shared database, one task for each change and node: update the copy on disk.
+    pub dump: Option<T>,
+    /// One for each commit and peer: say that there is something new.
+    pub sync: Option<T>,
+    /// One for each sync, poll and new connection: read what is new.
+    pub load: Option<T>,
 }
 
 /// `submitted` = `merged` + `executed` + `dropped` + `pending`.
@@ -65,14 +82,15 @@ pub struct RetryStage {
     pub given_up: u64,
 }
 
-/// Adds what the nodes counted between two readings. Nothing is added if a node restarted meanwhile.
+/// Adds what the nodes counted between two readings. `after` has the last reading of every boot, those that
+/// have ended included; if one is missing, nothing is added.
 pub fn add_server_counts(
     merge: &mut Merge,
     retry: &mut Retry,
     before: &[ServerStats],
     after: &[ServerStats],
 ) {
-    if !before.iter().map(|stats| &stats.boot_id).eq(after.iter().map(|stats| &stats.boot_id)) {
+    if !before.iter().all(|first| after.iter().any(|last| last.boot_id == first.boot_id)) {
         return;
     }
     let total =
@@ -96,8 +114,22 @@ pub fn add_server_counts(
         (merged, retried)
     };
     let (notify, push) = (stage(|stats| stats.stages.notify), stage(|stats| stats.stages.push));
+    let [dump, sync, load] = [
+        stage(|stats| stats.stages.dump),
+        stage(|stats| stats.stages.sync),
+        stage(|stats| stats.stages.load),
+    ]
+    .map(|stage| Some(stage).filter(|_| total(after, &|stats| stats.stages.load.submitted) > 0).unzip());
     merge.writes_per_commit =
-        ratio(growth(&|stats| stats.revision) as f64, growth(&|stats| stats.commits) as f64);
-    merge.stages = Some(Stages { notify: notify.0, push: push.0 });
-    retry.stages = Some(Stages { notify: notify.1, push: push.1 });
+        ratio(growth(&|stats| stats.writes) as f64, growth(&|stats| stats.commits) as f64);
+    merge.stages = Some(Stages { notify: notify.0, push: push.0, dump: dump.0, sync: sync.0, load: load.0 });
+    retry.stages = Some(Stages { notify: notify.1, push: push.1, dump: dump.1, sync: sync.1, load: load.1 });
+    let gap = |(retry, gaps): (usize, &RetryGaps)| {
+        let of = |stats: &ServerStats| stats.sync_gaps.get(retry).copied().unwrap_or_default();
+        let count = growth(&|stats| of(stats).count);
+        let measured_ms = ratio(growth(&|stats| of(stats).measured_ms) as f64, count as f64)?;
+        Some(SyncGap { count, configured_ms: gaps.configured_ms, measured_ms })
+    };
+    retry.sync_gaps =
+        after.iter().take(1).flat_map(|stats| stats.sync_gaps.iter().enumerate()).filter_map(gap).collect();
 }

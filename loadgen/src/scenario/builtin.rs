@@ -7,7 +7,7 @@ use confstorm_document::{Diagnostic, Problem, Source, closest};
 pub const DEFAULT_SCENARIO: &str = "quick";
 
 /// Names and texts.
-pub const BUILT_IN: [(&str, &str); 7] = [
+pub const BUILT_IN: [(&str, &str); 14] = [
     ("quick", include_str!("../../scenarios/quick.toml")),
     ("fanout", include_str!("../../scenarios/fanout.toml")),
     ("storm", include_str!("../../scenarios/storm.toml")),
@@ -15,6 +15,13 @@ pub const BUILT_IN: [(&str, &str); 7] = [
     ("reads", include_str!("../../scenarios/reads.toml")),
     ("every-sdk", include_str!("../../scenarios/every-sdk.toml")),
     ("beta-rollout", include_str!("../../scenarios/beta-rollout.toml")),
+    ("node-failure", include_str!("../../scenarios/node-failure.toml")),
+    ("rolling-restart", include_str!("../../scenarios/rolling-restart.toml")),
+    ("partition", include_str!("../../scenarios/partition.toml")),
+    ("database-outage", include_str!("../../scenarios/database-outage.toml")),
+    ("reconnect-storm", include_str!("../../scenarios/reconnect-storm.toml")),
+    ("slow-clients", include_str!("../../scenarios/slow-clients.toml")),
+    ("merge-policy", include_str!("../../scenarios/merge-policy.toml")),
 ];
 
 /// A built-in scenario by its name, or else a file.

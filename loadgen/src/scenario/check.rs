@@ -14,6 +14,8 @@ pub const MAX_KEYS: u64 = 10_000_000;
 const MAX_SUBSCRIPTIONS: u64 = 100_000_000;
 /// Their list fits the 32,768 characters that our server takes, in IPv6 too. Nacos takes 1,024.
 const MAX_BETA_ADDRESSES: usize = 800;
+const MAX_NODES: u32 = 32;
+const MAX_FAULTS: usize = 200;
 const MAX_STEPS: usize = 100;
 const MAX_RATE: f64 = 1_000_000.0;
 /// With its line ends escaped, this still fits the 10 MiB reply that SDKs accept.
@@ -52,12 +54,17 @@ pub fn check(scenario: &Scenario) -> Result<(), Problem> {
     for (name, rollout) in &scenario.rollouts {
         check_rollout(scenario, rollout).map_err(|problem| problem.under(&["rollouts", name]))?;
     }
+    within(&["cluster", "nodes"], scenario.cluster.nodes, 1..=MAX_NODES)?;
+    within(&["faults"], scenario.faults.len(), 0..=MAX_FAULTS)?;
+    for (name, fault) in &scenario.faults {
+        fault.check(scenario).map_err(|problem| problem.under(&["faults", name]))?;
+    }
     scenario.abort.latency.map_or(Ok(()), |limit| within(&["abort", "latency"], limit, PERIODS))?;
     if scenario.client_count() == 0 && scenario.loads().next().is_none() {
         let hint = "add clients, publishers or readers; `confstorm scenarios quick` prints an example";
         return Err(Problem::new(&[], "the scenario has nothing to do", hint));
     }
-    scenario.thresholds.parse().map(drop)
+    scenario.thresholds.parse(&scenario.faults).map(drop)
 }
 
 fn check_fleet(scenario: &Scenario, fleet: &Fleet) -> Result<(), Problem> {
@@ -86,6 +93,8 @@ fn check_fleet(scenario: &Scenario, fleet: &Fleet) -> Result<(), Problem> {
     }
     fleet.tag.as_deref().map_or(Ok(()), check_tag)?;
     fleet.connect_rate.map_or(Ok(()), |rate| within(&["connect_rate"], rate, 1.0..=MAX_RATE))?;
+    fleet.reads_every.map_or(Ok(()), |period| within(&["reads_every"], period, PERIODS))?;
+    fleet.reconnects_every.map_or(Ok(()), |period| within(&["reconnects_every"], period, PERIODS))?;
     fleet.health_check.map_or(Ok(()), |period| within(&["health_check"], period, PERIODS))?;
     fleet.resync.map_or(Ok(()), |period| within(&["resync"], period, PERIODS))
 }

@@ -79,6 +79,19 @@ choice! {
 }
 
 choice! {
+    /// What a fault does.
+    FaultKind {
+        Kill = "kill",
+        Restart = "restart",
+        Pause = "pause",
+        Partition = "partition",
+        DatabaseDown = "database-down",
+        Disconnect = "disconnect",
+        Exec = "exec",
+    }
+}
+
+choice! {
     /// What a step of a rollout does.
     Action {
         Publish = "publish",

@@ -3,6 +3,7 @@
 mod builtin;
 mod check;
 mod choices;
+mod fault;
 mod network;
 mod threshold;
 
@@ -16,7 +17,8 @@ use serde::{Deserialize, Serialize};
 
 pub use builtin::{BUILT_IN, DEFAULT_SCENARIO, open};
 pub use check::MAX_KEYS;
-pub use choices::{Action, Protocol, Sdk};
+pub use choices::{Action, FaultKind, Protocol, Sdk};
+pub use fault::Fault;
 pub use network::Network;
 pub use threshold::{Threshold, Thresholds};
 
@@ -37,6 +39,7 @@ pub struct Scenario {
     pub publishers: BTreeMap<String, Load>,
     pub readers: BTreeMap<String, Load>,
     pub rollouts: BTreeMap<String, Rollout>,
+    pub faults: BTreeMap<String, Fault>,
     pub abort: AbortRule,
     pub thresholds: Thresholds,
 }
@@ -56,6 +59,7 @@ impl Default for Scenario {
             publishers: BTreeMap::new(),
             readers: BTreeMap::new(),
             rollouts: BTreeMap::new(),
+            faults: BTreeMap::new(),
             abort: AbortRule::default(),
             thresholds: Thresholds::default(),
         }
@@ -68,6 +72,10 @@ impl Scenario {
         let scenario: Self = source.parse()?;
         check::check(&scenario).map_err(|problem| source.locate(problem))?;
         Ok(scenario)
+    }
+
+    pub fn has_fault(&self, kind: FaultKind) -> bool {
+        self.faults.values().any(|fault| fault.kind == kind)
     }
 
     pub fn client_count(&self) -> u64 {
@@ -99,11 +107,15 @@ impl Operation {
     }
 }
 
-/// The server that the run starts, unless it is given targets.
+/// The servers that the run starts, unless it is given targets.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Cluster {
     pub nodes: u32,
+    /// Starts any server in place of confstorm. `{port}`, `{grpc_port}`, `{data_dir}`, `{peers}` and `{node}` are filled in.
+    pub command: Vec<String>,
+    /// How long a node may take to start, or to stop.
+    pub ready_timeout: Span,
     /// Whether all connections use TLS, with a certificate that is made for the run.
     pub tls: bool,
     /// Settings of `confstorm serve`.
@@ -113,7 +125,13 @@ pub struct Cluster {
 
 impl Default for Cluster {
     fn default() -> Self {
-        Self { nodes: 1, tls: false, settings: Table::new() }
+        Self {
+            nodes: 1,
+            command: Vec::new(),
+            ready_timeout: Span::secs(180),
+            tls: false,
+            settings: Table::new(),
+        }
     }
 }
 
@@ -155,12 +173,23 @@ pub struct Fleet {
     /// The share of notifications that are ignored, from the end of the warm-up until the drain.
     #[serde(default)]
     pub drop_acks: f64,
+    /// During `duration`, each client reads its socket only this often. As long as the duration, it does not read at all.
+    pub reads_every: Option<Span>,
+    /// During `duration`, each client drops its connection and comes back about this often.
+    pub reconnects_every: Option<Span>,
+    /// If false, the clients are in no latency and no count of pairs. They must still be current at the end.
+    #[serde(default = "yes")]
+    pub timed: bool,
     /// Connections a second. The default is 2,000, or all within 30 s if that is faster.
     pub connect_rate: Option<f64>,
     /// Replaces the SDK's period between health checks.
     pub health_check: Option<Span>,
     /// Replaces the SDK's period between checks of all keys.
     pub resync: Option<Span>,
+}
+
+fn yes() -> bool {
+    true
 }
 
 fn default_listens() -> u32 {

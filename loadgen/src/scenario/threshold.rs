@@ -6,6 +6,7 @@ use confstorm_document::{Problem, Span, Table, closest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::Fault;
 use crate::result::metric_paths;
 
 /// Conditions by the path of their number.
@@ -35,8 +36,13 @@ impl<'de> Deserialize<'de> for Thresholds {
 }
 
 impl Thresholds {
-    pub fn parse(&self) -> Result<Vec<Threshold>, Problem> {
-        self.0.iter().map(|(path, condition)| Threshold::parse(path, condition)).collect()
+    pub fn parse(&self, faults: &BTreeMap<String, Fault>) -> Result<Vec<Threshold>, Problem> {
+        let named = |path: &String| match path.strip_prefix("faults.NAME") {
+            Some(rest) => faults.keys().map(|name| format!("faults.{name}{rest}")).collect(),
+            None => vec![path.clone()],
+        };
+        let metrics: Vec<String> = metric_paths().iter().flat_map(named).collect();
+        self.0.iter().map(|(path, condition)| Threshold::parse(path, condition, &metrics)).collect()
     }
 
     /// Whether the user has said what is acceptable for this number.
@@ -69,9 +75,8 @@ const COMPARISONS: [(&str, Comparison); 9] = [
 ];
 
 impl Threshold {
-    fn parse(path: &str, condition: &str) -> Result<Self, Problem> {
+    fn parse(path: &str, condition: &str, metrics: &[String]) -> Result<Self, Problem> {
         let at: Vec<&str> = ["thresholds"].into_iter().chain(path.split('.')).collect();
-        let metrics = metric_paths();
         if !metrics.iter().any(|metric| metric == path) {
             let percentile = format!("{path}.p99");
             let likely = metrics.iter().map(String::as_str).find(|metric| *metric == percentile);

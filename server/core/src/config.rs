@@ -59,6 +59,10 @@ impl Config {
         self.position(variant).ok().map(|index| &self.versions[index])
     }
 
+    pub fn versions(&self) -> &[Arc<Version>] {
+        &self.versions
+    }
+
     pub fn is_empty(&self) -> bool {
         self.versions.is_empty()
     }

@@ -4,14 +4,14 @@
 //! A caller is answered only after its write is in the store and in the table. A caller that has gone
 //! away changes nothing: its write is applied and announced all the same.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use confstorm_proto::{ConfigKey, StageCounters};
 
 use crate::{
-    Audience, Change, Commit, NotifyPolicy, Revision, SessionId, Since, Table, Tasks, Ticket, Write,
-    WriteError,
+    Audience, Change, Commit, DumpTask, NotifyPolicy, Replication, Revision, SessionId, Since, Table, Tasks,
+    Ticket, Write, WriteError,
 };
 
 /// The most that waiting writes may weigh: about 130,000 of 1 KiB, or 25 of the largest. Past it, a
@@ -30,7 +30,19 @@ pub struct Node<C> {
     /// The callers of the batch that the store is working on.
     committing: Vec<C>,
     commits: u64,
+    writes: u64,
     notify: Tasks<ConfigKey, (Audience, Since)>,
+    /// Only on a database that others may write to.
+    pub replication: Option<Replication>,
+}
+
+/// What a load found.
+#[derive(Debug, PartialEq)]
+pub enum Update {
+    /// The newest change of each version that was written after the applied revision, in order.
+    Since(Vec<Change>),
+    /// The head and all versions, because the table does not descend from this database.
+    Everything(Revision, Vec<Change>),
 }
 
 /// Writes to store in one transaction, with [`Commit::plan`].
@@ -53,20 +65,25 @@ pub struct Fanout {
 }
 
 impl<C> Node<C> {
-    /// Fills `table` with what the store holds at `head`.
-    pub fn new(policy: NotifyPolicy, table: &Table, head: Revision, stored: Vec<Change>) -> Self {
-        for change in stored {
-            table.install(&change);
-        }
+    /// A node whose table is empty.
+    pub fn new(policy: NotifyPolicy) -> Self {
         Self {
             policy,
-            applied: head,
+            applied: Revision(0),
             queue: VecDeque::new(),
             queued_bytes: 0,
             committing: Vec::new(),
             commits: 0,
+            writes: 0,
             notify: Tasks::default(),
+            replication: None,
         }
+    }
+
+    /// Fills the table from a copy of unknown age. It is stale until a load gives everything.
+    pub fn restore(&mut self, table: &Table, copy: Vec<Change>) {
+        table.set_stale(true);
+        copy.iter().for_each(|change| _ = table.install(change));
     }
 
     /// Queues a write for the next commit, or refuses it.
@@ -109,7 +126,9 @@ impl<C> Node<C> {
             Err(error) => return callers.map(|caller| (caller, Err(error.clone()))).collect(),
         };
         assert_eq!(callers.len(), commit.outcomes.len(), "a commit has one outcome for each write");
-        self.commits += 1;
+        let written = commit.outcomes.iter().flatten().flatten().count() as u64;
+        (self.commits, self.writes) = (self.commits + 1, self.writes + written);
+        self.replication.iter_mut().filter(|_| written > 0).for_each(|replication| replication.announce(now));
         commit.missed.into_iter().for_each(|change| self.apply(now, table, change));
         let outcomes = commit.outcomes.into_iter();
         let answers = outcomes
@@ -117,9 +136,37 @@ impl<C> Node<C> {
         callers.zip(answers).collect()
     }
 
+    /// Applies what a load found. No commit may be open.
+    pub fn loaded(&mut self, now: Duration, table: &Table, update: Update) {
+        let (head, stored) = match update {
+            Update::Since(changes) => {
+                return changes.into_iter().for_each(|change| self.apply(now, table, change));
+            }
+            Update::Everything(head, stored) => (head, stored),
+        };
+        let kept: BTreeSet<_> = stored.iter().map(|change| (&change.key, &change.variant)).collect();
+        for (key, version) in table.versions() {
+            let variant = version.document.variant.clone();
+            if !kept.contains(&(&key, &variant)) {
+                table.install(&Change { revision: head, key, variant, version: None });
+            }
+        }
+        stored.iter().for_each(|change| _ = table.install(change));
+        self.applied = head;
+        table.set_stale(false);
+        // Every listener, since a stale table kept differences from them.
+        for key in table.listened_keys() {
+            self.notify.submit(now, self.policy.due(now), key, (Audience::Everyone, Since(now)));
+        }
+        self.replication.iter_mut().for_each(|replication| replication.want_dump(now, DumpTask::Everything));
+    }
+
     fn apply(&mut self, now: Duration, table: &Table, change: Change) {
         assert!(change.revision > self.applied, "revisions only grow");
         self.applied = change.revision;
+        self.replication
+            .iter_mut()
+            .for_each(|replication| replication.want_dump(now, DumpTask::Key(change.key.clone())));
         if let Some(audience) = table.install(&change) {
             self.notify.submit(now, self.policy.due(now), change.key, (audience, Since(now)));
         }
@@ -153,6 +200,11 @@ impl<C> Node<C> {
     /// The writes that wait for a commit, or are in the open one.
     pub fn pending_writes(&self) -> usize {
         self.queue.len() + self.committing.len()
+    }
+
+    /// The writes that this node has committed.
+    pub fn writes(&self) -> u64 {
+        self.writes
     }
 
     pub fn commits(&self) -> u64 {

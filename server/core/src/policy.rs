@@ -82,3 +82,56 @@ impl Default for SessionPolicy {
         }
     }
 }
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LoadPolicy {
+    /// How often a node looks at the database, whether or not a peer has told it to.
+    pub poll: Span,
+    /// The longest that a new connection waits for the node to catch up.
+    pub catch_up: Span,
+    /// The pause between looks while the database is down.
+    pub retry: Span,
+}
+
+impl Default for LoadPolicy {
+    fn default() -> Self {
+        Self { poll: Span::secs(1), catch_up: Span::millis(500), retry: Span::millis(250) }
+    }
+}
+
+impl Backoff for LoadPolicy {
+    fn after(&self, _: u32) -> Option<Duration> {
+        Some(self.retry.0)
+    }
+}
+
+/// A sync's nth retry, counted from 0, waits `backoff` + `backoff_step` x n². It is never given up.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SyncPolicy {
+    pub timeout: Span,
+    pub backoff: Span,
+    pub backoff_step: Span,
+}
+
+impl SyncPolicy {
+    /// n stops growing here.
+    pub const LAST_STEP: u32 = 7;
+
+    pub fn wait(&self, retry: u32) -> Duration {
+        self.backoff.0 + self.backoff_step.0 * retry.min(Self::LAST_STEP).pow(2)
+    }
+}
+
+impl Default for SyncPolicy {
+    fn default() -> Self {
+        Self { timeout: Span::secs(1), backoff: Span::millis(500), backoff_step: Span::secs(1) }
+    }
+}
+
+impl Backoff for SyncPolicy {
+    fn after(&self, failures: u32) -> Option<Duration> {
+        Some(self.wait(failures.saturating_sub(1)))
+    }
+}

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use confstorm_proto::{
-    BadRequest, ErrorCode, ListenEntry, Request, RequestId, RequestKind, Response, ServerMessage, Setup,
-    StageCounters, Tag, WireKey,
+    BadRequest, ErrorCode, HeldMd5, ListenEntry, Request, RequestId, RequestKind, Response, ServerMessage,
+    Setup, StageCounters, Tag, WireKey,
 };
 
 use crate::{
@@ -72,6 +72,9 @@ struct Probe {
     sent: bool,
 }
 
+/// Why a node that serves from its dump has no answer.
+pub const CANNOT_TELL: &str = "the database is down, and this node cannot tell whether the config exists";
+
 /// No push has this id, so an answer to a probe clears none.
 const PROBE_ID: RequestId = RequestId::Number(0);
 /// Only an operator's calls fill the outbox. Past this, they are refused.
@@ -131,7 +134,13 @@ impl Session {
                         tag: tag.clone(),
                     },
                 };
-                table.read(&key.key, respond).unwrap_or(Response::NotFound)
+                match (table.is_stale(), table.read(&key.key, respond).unwrap_or(Response::NotFound)) {
+                    // Told "not found", an SDK would delete its snapshot.
+                    (true, Response::NotFound | Response::NoSuchVersion { .. }) => {
+                        Response::refused(Some(RequestKind::Query), ErrorCode::OVERLOADED, CANNOT_TELL)
+                    }
+                    (_, response) => response,
+                }
             }
             (Ok(Request::Listen(entries)), _) => self.listen(table, entries, header_tag),
             (Ok(Request::Unlisten(entries)), _) => {
@@ -162,7 +171,9 @@ impl Session {
         let changed = entries.into_iter().filter(|entry| {
             // Register first and compare second, or a write between the two would be missed.
             self.listens.add(table, self.id, entry);
-            !entry.held.matches(table.read(&entry.key.key, md5).flatten())
+            // A stale table may be older than what the client holds.
+            let may_judge = entry.held == HeldMd5::Nothing || !table.is_stale();
+            may_judge && !entry.held.matches(table.read(&entry.key.key, md5).flatten())
         });
         Response::Changed(changed.map(|entry| entry.key).collect())
     }

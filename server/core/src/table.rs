@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use confstorm_proto::{ConfigKey, Variant};
 use foldhash::HashMap;
@@ -23,6 +24,7 @@ const SHARDS: usize = 64;
 pub struct Table {
     shards: [Shard; SHARDS],
     sharder: RandomState,
+    stale: AtomicBool,
 }
 
 type Shard = RwLock<HashMap<ConfigKey, Row>>;
@@ -36,7 +38,11 @@ struct Row {
 
 impl Default for Table {
     fn default() -> Self {
-        Self { shards: std::array::from_fn(|_| Shard::default()), sharder: RandomState::default() }
+        Self {
+            shards: std::array::from_fn(|_| Shard::default()),
+            sharder: RandomState::default(),
+            stale: false.into(),
+        }
     }
 }
 
@@ -65,6 +71,36 @@ impl Table {
         }
         found.sort_by_cached_key(|(_, version)| version.created);
         found
+    }
+
+    /// Whether it holds a copy of unknown age, and has not met the database yet. Ask before reading it.
+    pub fn is_stale(&self) -> bool {
+        self.stale.load(Ordering::Acquire)
+    }
+
+    pub fn set_stale(&self, stale: bool) {
+        self.stale.store(stale, Ordering::Release);
+    }
+
+    /// Of every variant, in no particular order.
+    pub fn versions(&self) -> Vec<(ConfigKey, Arc<Version>)> {
+        let mut all = Vec::new();
+        for shard in &self.shards {
+            for (key, row) in shard.read().iter() {
+                all.extend(row.config.versions().iter().map(|version| (key.clone(), version.clone())));
+            }
+        }
+        all
+    }
+
+    pub(crate) fn listened_keys(&self) -> BTreeSet<ConfigKey> {
+        let mut keys = BTreeSet::new();
+        for shard in &self.shards {
+            keys.extend(
+                shard.read().iter().filter(|(_, row)| !row.listeners.is_empty()).map(|(key, _)| key.clone()),
+            );
+        }
+        keys
     }
 
     /// The keys that have any version.

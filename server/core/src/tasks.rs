@@ -3,7 +3,7 @@
 //! - A key has at most one task running and one waiting, so memory follows keys, not arrivals.
 //! - A new task merges into the waiting one, and the earlier due time stays.
 //! - A failed task is retried after a back-off. If a newer one waits, the failed one merges into it and
-//!   there is no back-off.
+//!   there is no back-off, unless the queue is a patient one.
 //! - An outcome counts only for the attempt whose ticket it carries.
 
 use std::collections::hash_map::Entry;
@@ -67,6 +67,7 @@ pub struct Tasks<K, T = ()> {
     last_ticket: u64,
     last_delay: u64,
     counters: StageCounters,
+    patient: bool,
 }
 
 /// A due time, and a serial number that keeps equal times in order of arrival.
@@ -103,11 +104,22 @@ impl<K, T> Default for Tasks<K, T> {
             last_ticket: 0,
             last_delay: 0,
             counters: StageCounters::default(),
+            patient: false,
         }
     }
 }
 
 impl<K: Clone + Eq + Hash, T: Merge> Tasks<K, T> {
+    /// A queue in which a new task waits out the back-off too, as suits a peer that is down.
+    pub fn patient() -> Self {
+        Self { patient: true, ..Self::default() }
+    }
+
+    /// Ends all back-offs now.
+    pub fn hasten(&mut self) {
+        self.advance(Duration::MAX);
+    }
+
     pub fn submit(&mut self, now: Duration, due: Duration, key: K, task: T) {
         self.counters.submitted += 1;
         let Some(slot) = self.slots.get_mut(&key) else {
@@ -123,7 +135,7 @@ impl<K: Clone + Eq + Hash, T: Merge> Tasks<K, T> {
         waiting.absorb(task);
         match place {
             Place::Behind(earlier) => *earlier = due.min(*earlier),
-            Place::Delayed(at) if due < at.0 => {
+            Place::Delayed(at) if due < at.0 && !(self.patient && slot.failures > 0) => {
                 self.delayed.remove(at);
                 let (task, failures) = (waiting.clone(), slot.failures);
                 self.enqueue(now, due, key, task, failures);
@@ -178,15 +190,17 @@ impl<K: Clone + Eq + Hash, T: Merge> Tasks<K, T> {
             self.retire(now, key);
             return true;
         };
-        let due = if let Some((newer, Place::Behind(due))) = slot.waiting.take() {
+        let mut newer_due = None;
+        if let Some((newer, Place::Behind(due))) = slot.waiting.take() {
             self.counters.merged += 1;
             self.counters.pending -= 1;
             task.absorb(newer);
-            due
-        } else {
+            newer_due = Some(due).filter(|_| !self.patient);
+        }
+        let due = newer_due.unwrap_or_else(|| {
             self.counters.backoff_ms += wait.as_millis() as u64;
             now + wait
-        };
+        });
         self.enqueue(now, due, key, task, failures);
         false
     }
@@ -227,7 +241,7 @@ impl<K: Clone + Eq + Hash, T: Merge> Tasks<K, T> {
     pub fn clear(&mut self) {
         let mut counters = self.counters;
         counters.dropped += std::mem::take(&mut counters.pending);
-        *self = Self { counters, last_ticket: self.last_ticket, ..Self::default() };
+        *self = Self { counters, last_ticket: self.last_ticket, patient: self.patient, ..Self::default() };
     }
 
     pub fn counters(&self) -> StageCounters {

@@ -51,7 +51,7 @@ impl World {
         let mut session =
             Session::new(SessionId(1), "".into(), Arc::new(SessionRules { push, session }), now);
         session.register(now, Setup { client_ip: "me".into(), ..Setup::default() });
-        let node = Node::new(notify, &table, Revision(0), Vec::new());
+        let node = Node::new(notify);
         Self { now, table, node, session, reading: true, unacked: Vec::new(), log: Vec::new() }
     }
 

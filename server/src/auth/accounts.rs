@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use confstorm_proto::ConfigKey;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Wildcard;
 
@@ -18,13 +18,23 @@ pub enum Access {
     Write,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Permission {
     pub role: String,
     /// `NAMESPACE:GROUP:config/DATA_ID`, in which `*` stands for any text.
     pub resource: String,
     /// `r`, `w` or `rw`.
     pub action: String,
+}
+
+/// All that the database holds for auth.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StoredAccounts {
+    /// It signs tokens, and peers prove that they hold it.
+    pub secret: [u8; 32],
+    /// Each one's name, password hash and roles.
+    pub users: Vec<(String, String, Vec<String>)>,
+    pub permissions: Vec<Permission>,
 }
 
 #[derive(Debug, Default)]

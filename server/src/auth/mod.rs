@@ -11,21 +11,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use confstorm_proto::ConfigKey;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 
-pub use accounts::{ADMIN_ROLE, ADMIN_USER, Access, Accounts, Permission, User};
+pub use accounts::{ADMIN_ROLE, ADMIN_USER, Access, Accounts, Permission, StoredAccounts, User};
 use passwords::Passwords;
 pub use passwords::{MAX_PASSWORD_BYTES, hash as hash_password};
 use token::Tokens;
 
-use crate::store::{SqliteStore, StoreError};
-
 pub struct Auth {
     pub enabled: bool,
     pub token_ttl: Duration,
-    accounts: RwLock<Arc<Accounts>>,
-    tokens: Tokens,
+    in_force: RwLock<InForce>,
     passwords: Passwords,
+}
+
+struct InForce {
+    stored: StoredAccounts,
+    accounts: Arc<Accounts>,
+    tokens: Tokens,
+}
+
+impl From<StoredAccounts> for InForce {
+    fn from(stored: StoredAccounts) -> Self {
+        let accounts = Arc::new(Accounts::new(stored.users.clone(), stored.permissions.clone()));
+        Self { accounts, tokens: Tokens::new(&stored.secret), stored }
+    }
 }
 
 /// What a request brought.
@@ -108,26 +118,32 @@ impl Identity {
 }
 
 impl Auth {
-    pub fn load(store: &SqliteStore, enabled: bool, token_ttl: Duration) -> Result<Self, StoreError> {
-        let (accounts, tokens) = (RwLock::new(Arc::new(store.accounts()?)), Tokens::new(&store.secret()?));
-        Ok(Self { enabled, token_ttl, accounts, tokens, passwords: Passwords::default() })
+    /// Until accounts are installed, nobody can log in and no token is good.
+    pub fn new(enabled: bool, token_ttl: Duration) -> Self {
+        let nobody = StoredAccounts { secret: rand::random(), users: Vec::new(), permissions: Vec::new() };
+        Self { enabled, token_ttl, in_force: RwLock::new(nobody.into()), passwords: Passwords::default() }
+    }
+
+    /// Call it under the store's lock, so that two changes come into force in their order.
+    pub fn install(&self, stored: StoredAccounts) {
+        let in_force = stored.into();
+        *self.in_force.write() = in_force;
     }
 
     pub fn accounts(&self) -> Arc<Accounts> {
-        self.accounts.read().clone()
+        self.in_force.read().accounts.clone()
     }
 
-    /// Changes the stored accounts and puts them in force. Blocks.
-    pub fn change<T>(
-        &self,
-        store: &Mutex<SqliteStore>,
-        change: impl FnOnce(&mut SqliteStore) -> Result<T, StoreError>,
-    ) -> Result<T, StoreError> {
-        // Under the store's lock, so that two changes come into force in their order.
-        let mut store = store.lock();
-        let outcome = change(&mut store)?;
-        *self.accounts.write() = Arc::new(store.accounts()?);
-        Ok(outcome)
+    pub fn stored(&self) -> StoredAccounts {
+        self.in_force.read().stored.clone()
+    }
+
+    pub fn peer_token(&self) -> Option<String> {
+        self.in_force.read().tokens.issue_to_peer()
+    }
+
+    pub fn is_peer(&self, token: &str) -> bool {
+        self.in_force.read().tokens.is_peer(token)
     }
 
     /// The answer, unless a password has to be hashed for it.
@@ -135,7 +151,10 @@ impl Auth {
         let user = match credentials {
             _ if !self.enabled => return Some(Ok(Identity::Anyone)),
             Credentials::None => Err(Denial::NoCredentials),
-            Credentials::Token(token) => self.tokens.verify(token, &self.accounts()).ok_or(Denial::BadToken),
+            Credentials::Token(token) => {
+                let InForce { tokens, accounts, .. } = &*self.in_force.read();
+                tokens.verify(token, accounts).ok_or(Denial::BadToken)
+            }
             Credentials::Password { user, password } => {
                 self.passwords.recall(&self.accounts(), user, password)?
             }
@@ -154,7 +173,7 @@ impl Auth {
     }
 
     pub fn issue_token(&self, user: &User) -> Option<String> {
-        self.tokens.issue(user, self.token_ttl)
+        self.in_force.read().tokens.issue(user, self.token_ttl)
     }
 
     /// `None` if the password is too long for bcrypt, which would ignore its end.

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Accounts, User};
 
+/// No user's stamp is this, so neither kind of token passes for the other.
+const PEER_STAMP: &str = "peer";
+
 pub struct Tokens {
     signing: EncodingKey,
     checking: DecodingKey,
@@ -39,17 +42,29 @@ impl Tokens {
     }
 
     pub fn issue(&self, user: &User, ttl: Duration) -> Option<String> {
+        self.sign(user.name.clone(), stamp(user), ttl)
+    }
+
+    /// The life allows for clocks that differ.
+    pub fn issue_to_peer(&self) -> Option<String> {
+        self.sign(String::new(), PEER_STAMP.to_owned(), Duration::from_secs(900))
+    }
+
+    pub fn is_peer(&self, token: &str) -> bool {
+        self.claims(token).is_some_and(|claims| claims.stamp == PEER_STAMP)
+    }
+
+    fn claims(&self, token: &str) -> Option<Claims> {
+        Some(jsonwebtoken::decode(token, &self.checking, &self.rules).ok()?.claims)
+    }
+
+    fn sign(&self, sub: String, stamp: String, ttl: Duration) -> Option<String> {
         let exp = jsonwebtoken::get_current_timestamp() + ttl.as_secs();
-        jsonwebtoken::encode(
-            &Header::default(),
-            &Claims { sub: user.name.clone(), exp, stamp: stamp(user) },
-            &self.signing,
-        )
-        .ok()
+        jsonwebtoken::encode(&Header::default(), &Claims { sub, exp, stamp }, &self.signing).ok()
     }
 
     pub fn verify(&self, token: &str, accounts: &Accounts) -> Option<Arc<User>> {
-        let claims: Claims = jsonwebtoken::decode(token, &self.checking, &self.rules).ok()?.claims;
+        let claims = self.claims(token)?;
         accounts.users.get(&claims.sub).filter(|user| stamp(user) == claims.stamp).cloned()
     }
 }

@@ -34,6 +34,8 @@ enum Closed {
     OverLimit(#[from] OverLimit),
     #[error("it did not use TLS, and tls.allow_cleartext is false")]
     Cleartext,
+    #[error("{0}")]
+    Unready(&'static str),
 }
 
 pub async fn serve(socket: TcpStream, peer: SocketAddr, state: Arc<State>) {
@@ -67,6 +69,7 @@ struct Connection {
 
 impl Connection {
     async fn open(socket: TcpStream, peer: SocketAddr, state: Arc<State>) -> Result<Box<Self>, Closed> {
+        state.health.unready().map_or(Ok(()), |why| Err(Closed::Unready(why)))?;
         let socket = accept::negotiate(socket, &state, Protocol::Http2).await?;
         if accept::is_forbidden_cleartext(&socket, &state) {
             return Err(Closed::Cleartext);

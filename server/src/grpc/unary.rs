@@ -66,7 +66,7 @@ fn dispatch(link: &Link, payload: &Payload, identity: &Result<Identity, Denial>)
             write.user = user.map(Box::from);
             let (respond, owner) = (write.responder(), state.clone());
             Answer::Later(Box::pin(
-                state.writes.submit(write).map(move |outcome| count(&owner, respond(outcome))),
+                crate::writer::submit(state, write).map(move |outcome| count(&owner, respond(outcome))),
             ))
         }
     }

@@ -11,13 +11,16 @@ use confstorm_core::{Action, Write, WriteError};
 use confstorm_proto::{ConfigKey, Tag};
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
+use parking_lot::MutexGuard;
+use serde::de::DeserializeOwned;
 
 use super::guard;
 use super::params::Params;
 use super::reply::{Api, ApiError};
 use crate::auth::{Access, Credentials, Denial, Identity};
+use crate::cluster::PEER_HEADER;
 use crate::state::State;
-use crate::store::{SqliteStore, StoreError};
+use crate::store::{Store, StoreError};
 
 const MAX_UPLOAD_BYTES: usize = 256 << 20;
 const MAX_STRANGERS_UPLOAD_BYTES: usize = 1 << 20;
@@ -27,6 +30,7 @@ pub struct Call {
     pub api: Api,
     pub peer: SocketAddr,
     identity: Result<Identity, Denial>,
+    is_from_peer: bool,
     headers: HeaderMap,
     params: Params,
 }
@@ -44,15 +48,43 @@ impl Deref for Call {
 pub enum Entry {
     Open,
     LoggedIn,
+    /// Whether auth is on or off, only for a holder of the database's secret.
+    Peer,
 }
 
 impl Call {
     pub async fn read(state: Arc<State>, request: Request, entry: Entry) -> Result<Self, ApiError> {
         let (head, body) = request.into_parts();
-        guard::admit(&head.headers, &state.settings)?;
+        if !state.health.has_configs.get() {
+            return Err(ApiError::Unavailable(state.health.unready().unwrap_or("")));
+        }
+        let is_peer = entry == Entry::Peer;
+        if !is_peer {
+            guard::admit(&head.headers, &state.settings)?;
+        } else if !head
+            .headers
+            .get(PEER_HEADER)
+            .and_then(|token| token.to_str().ok())
+            .is_some_and(|token| state.auth.is_peer(token))
+        {
+            return Err(ApiError::Forbidden(
+                "only a node on the same database may make this call".to_owned(),
+            ));
+        }
         let peer = head.extensions.get().map_or((Ipv4Addr::UNSPECIFIED, 0).into(), |ConnectInfo(peer)| *peer);
-        let (api, identity) = (Api::of(head.uri.path()), Err(Denial::NoCredentials));
-        let mut call = Self { state, api, peer, identity, headers: head.headers, params: Params::default() };
+        let (api, identity) = (
+            Api::of(head.uri.path()),
+            if is_peer { Ok(Identity::Anyone) } else { Err(Denial::NoCredentials) },
+        );
+        let mut call = Self {
+            state,
+            api,
+            peer,
+            identity,
+            is_from_peer: is_peer,
+            headers: head.headers,
+            params: Params::default(),
+        };
         call.params.add_form(head.uri.query().unwrap_or("").as_bytes())?;
         if entry == Entry::LoggedIn {
             call.identity = call.identify().await;
@@ -129,11 +161,34 @@ impl Call {
 
     /// Queues the write at once.
     pub fn write(&self, action: Action) -> impl Future<Output = Result<(), WriteError>> + use<> {
-        self.state.writes.submit(Write {
-            action,
-            source_ip: self.client_ip().into(),
-            user: self.identity().ok().and_then(Identity::name).map(Box::from),
-        })
+        crate::writer::submit(
+            &self.state,
+            Write {
+                action,
+                source_ip: self.client_ip().into(),
+                user: self.identity().ok().and_then(Identity::name).map(Box::from),
+            },
+        )
+    }
+
+    /// Puts the call's question to the other nodes. The caller's permission must have been checked here.
+    pub async fn ask_peers<T: DeserializeOwned>(&self, path: &str) -> Vec<T> {
+        if self.is_from_peer {
+            return Vec::new();
+        }
+        let fields = ["dataId", "group", "tenant", "namespaceId", "ip", "all"]
+            .into_iter()
+            .filter_map(|name| Some((name, self.optional(name)?)));
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        crate::cluster::ask_all(&self.state, &format!("{path}?{query}")).await
+    }
+
+    /// Only off the runtime. While the database is down, it fails at once.
+    pub fn store(&self) -> Result<MutexGuard<'_, Store>, ApiError> {
+        match self.state.health.database_down.get() {
+            true => Err(ApiError::Unavailable("the database is down")),
+            false => Ok(self.state.store.lock()),
+        }
     }
 
     /// Runs work that scans the table or waits for the database, off the threads that push.
@@ -154,9 +209,17 @@ impl Call {
     /// The same, for a change to the users, roles or permissions.
     pub async fn change_accounts(
         self,
-        change: impl FnOnce(&mut SqliteStore) -> Result<bool, StoreError> + Send + 'static,
+        change: impl FnOnce(&mut Store) -> Result<bool, StoreError> + Send + 'static,
     ) -> Result<bool, ApiError> {
-        Ok(self.off_runtime(|call| Ok(call.state.auth.change(&call.state.store, change)?)).await?.1)
+        let change = |call: &Self| {
+            let (state, mut store) = (&call.state, call.store()?);
+            let changed = change(&mut store)?;
+            store.accounts()?.into_iter().for_each(|accounts| state.auth.install(accounts));
+            state.writes.replicate(|replication| replication.announce(state.clock.now()));
+            state.writes.announced.send_replace(());
+            Ok(changed)
+        };
+        Ok(self.off_runtime(change).await?.1)
     }
 
     /// The same, for work that makes the whole reply.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use axum::body::Body;
 use axum::response::Response;
-use confstorm_core::{Action, Reader};
+use confstorm_core::{Action, CANNOT_TELL, Reader};
 use confstorm_proto::{Details, Document, HeldMd5, Publication, TAG_HEADER, Tag, Variant, known_type};
 use futures_util::future::try_join_all;
 use http::header::{
@@ -22,8 +22,10 @@ pub async fn read(call: Call) -> Reply {
     let _timed = Stopwatch::start(&call.state, HttpCall::Read);
     let (key, tag, ip) = (call.key(Access::Read)?, call.tag()?, call.client_ip());
     let reader = Reader { ip: &ip, tag: tag.as_ref().map(Tag::as_str), header_tag: call.header(TAG_HEADER) };
+    let missing =
+        if call.state.table.is_stale() { ApiError::Unavailable(CANNOT_TELL) } else { ApiError::NoSuchConfig };
     let document = call.state.table.read(&key, |config| Some(config.select(reader)?.document.clone()));
-    let document = document.flatten().ok_or(ApiError::NoSuchConfig)?;
+    let document = document.flatten().ok_or(missing)?;
     let mut response = match call.api {
         Api::V1 => raw_content(&document),
         Api::V2 => call.api.plain(document.content.text().into()),

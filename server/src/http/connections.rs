@@ -12,7 +12,7 @@ use serde_json::{Map, json};
 
 use super::reply::ApiError;
 use super::{Call, Reply};
-use crate::sessions::{Link, Transport};
+use crate::sessions::Link;
 
 /// Nacos's wait for a client's metrics.
 const INQUIRY_PATIENCE: Duration = Duration::from_secs(1);
@@ -22,9 +22,7 @@ const MAX_INQUIRIES: usize = 100;
 /// The registered ones, oldest first.
 fn streams(call: &Call) -> Result<Vec<Arc<Link>>, ApiError> {
     call.identity()?.require_admin()?;
-    let mut links = call.state.sessions.links(None);
-    links.retain(|link| link.transport == Transport::Grpc && link.session.lock().client_ip().is_some());
-    Ok(links)
+    Ok(call.state.sessions.stream_links())
 }
 
 pub async fn list(call: Call) -> Reply {
@@ -88,9 +86,19 @@ fn redirect(call: &Call) -> Result<Option<(Box<str>, u16)>, ApiError> {
     call.optional("redirectAddress").map(|text| parse(text).ok_or_else(invalid)).transpose()
 }
 
-/// What the clients at one address say about themselves. One that does not answer is left out.
+/// What the clients at one address say about themselves, on this node. One that does not answer is left out.
 pub async fn client_metrics(call: Call) -> Reply {
-    let (_, answers) = call
+    Ok(Json(inquire(call).await?.1).into_response())
+}
+
+pub async fn cluster_client_metrics(call: Call) -> Reply {
+    let (call, mut metrics) = inquire(call).await?;
+    metrics.extend(call.ask_peers::<ClientMetrics>("metrics").await.into_iter().flatten());
+    Ok(Json(metrics).into_response())
+}
+
+async fn inquire(call: Call) -> Result<(Call, ClientMetrics), ApiError> {
+    let (call, answers) = call
         .off_runtime(|call| {
             let (streams, ip) = (streams(call)?, call.required("ip")?);
             let key =
@@ -102,5 +110,5 @@ pub async fn client_metrics(call: Call) -> Reply {
         .await?;
     let answers =
         join_all(answers.into_iter().map(|answer| tokio::time::timeout(INQUIRY_PATIENCE, answer))).await;
-    Ok(Json(answers.into_iter().flatten().flatten().flatten().collect::<ClientMetrics>()).into_response())
+    Ok((call, answers.into_iter().flatten().flatten().flatten().collect()))
 }

@@ -15,7 +15,7 @@ pub async fn list(call: Call) -> Reply {
     call.reply_off_runtime(|call| {
         let (key, mut paging) = (call.key(Access::Read)?, Paging::of(call, 100)?);
         paging.size = paging.size.min(MAX_PAGE);
-        let (total, entries) = call.state.store.lock().history(&key, paging.skipped(), paging.size)?;
+        let (total, entries) = call.store()?.history(&key, paging.skipped(), paging.size)?;
         Ok(call.api.plain(paging.page(total, entries.iter().map(|entry| fields(&key, entry)))))
     })
     .await
@@ -33,7 +33,7 @@ pub async fn newest(call: Call) -> Reply {
 async fn with_content(call: Call, revision: Option<i64>) -> Reply {
     call.reply_off_runtime(move |call| {
         let key = call.key(Access::Read)?;
-        let found = call.state.store.lock().history_entry(&key, revision)?;
+        let found = call.store()?.history_entry(&key, revision)?;
         let found = found.map(|(entry, content)| {
             let data_key = entry.data_key.as_deref().unwrap_or("");
             with_fields(fields(&key, &entry), json!({ "content": content.text(), "md5": content.md5().to_string(), "encryptedDataKey": data_key }))

@@ -1,14 +1,15 @@
-//! Who listens to what, over gRPC or in a held poll, and the md5 that each last reported.
+//! Who listens to what, on any node, over gRPC or in a held poll, and the md5 that each last reported.
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use serde_json::json;
 
 use super::{Call, Reply};
 use crate::auth::Access;
 
 pub async fn of_key(call: Call) -> Reply {
-    call.reply_off_runtime(|call| {
+    let found = call.off_runtime(|call| {
         let (key, mut by_ip) = (call.key(Access::Read)?, BTreeMap::new());
         call.state.sessions.visit(Some(&call.state.table.listeners(&key)), |session| {
             by_ip.extend(
@@ -18,13 +19,13 @@ pub async fn of_key(call: Call) -> Reply {
                     .zip(session.listens().held(&key).map(|md5| md5.text())),
             );
         });
-        collected(call, by_ip)
-    })
-    .await
+        Ok(by_ip)
+    });
+    collected(found.await?, "listeners").await
 }
 
 pub async fn of_client(call: Call) -> Reply {
-    call.reply_off_runtime(|call| {
+    let found = call.off_runtime(|call| {
         call.identity()?.require_admin()?;
         let (ip, namespace, mut by_key) = (call.required("ip")?, call.namespace()?, BTreeMap::new());
         let everywhere = call.is("all", "true") && call.optional("tenant").is_none();
@@ -35,12 +36,21 @@ pub async fn of_client(call: Call) -> Reply {
                 by_key.extend(listens.map(|(key, md5)| (key.to_string(), md5.text())));
             }
         });
-        collected(call, by_key)
-    })
-    .await
+        Ok(by_key)
+    });
+    collected(found.await?, "listens").await
 }
 
-fn collected(call: &Call, md5s: BTreeMap<String, String>) -> Reply {
+#[derive(Deserialize)]
+struct Collected {
+    #[serde(rename = "lisentersGroupkeyStatus")]
+    md5s: BTreeMap<String, String>,
+}
+
+async fn collected((call, mut md5s): (Call, BTreeMap<String, String>), peer_path: &str) -> Reply {
+    md5s.extend(
+        call.ask_peers::<Collected>(peer_path).await.into_iter().flat_map(|collected| collected.md5s),
+    );
     // The spelling is Nacos's.
     Ok(call.api.plain(json!({ "collectStatus": 200, "lisentersGroupkeyStatus": md5s })))
 }

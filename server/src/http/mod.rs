@@ -35,6 +35,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpStream;
 
 use crate::accept;
+use crate::cluster::PEER_PATH;
 use crate::metrics::Fault;
 use crate::state::State;
 use call::{Call, Entry};
@@ -159,15 +160,19 @@ fn routes() -> Router<Arc<State>> {
         .route("/nacos/v2/core/loader/reloadClient", get(api!(connections::reset_one)))
         .route("/nacos/v2/core/loader/reloadCurrent", get(api!(connections::reset_surplus)))
         .route("/nacos/v1/cs/metrics/current", get(api!(connections::client_metrics)))
-        .route("/nacos/v1/cs/metrics/cluster", get(api!(connections::client_metrics)))
+        .route("/nacos/v1/cs/metrics/cluster", get(api!(connections::cluster_client_metrics)))
+        .route(&format!("{PEER_PATH}/heartbeat"), post(api!(status::heartbeat, Entry::Peer)))
+        .route(&format!("{PEER_PATH}/sync"), post(api!(status::sync, Entry::Peer)))
+        .route(&format!("{PEER_PATH}/listeners"), post(api!(listening::of_key, Entry::Peer)))
+        .route(&format!("{PEER_PATH}/listens"), post(api!(listening::of_client, Entry::Peer)))
+        .route(&format!("{PEER_PATH}/metrics"), post(api!(connections::client_metrics, Entry::Peer)))
         .route("/nacos/actuator/prometheus", get(api!(status::prometheus)))
         .route(STATS_PATH, get(api!(status::stats)))
-        // The configs are loaded before this port answers, so to answer is to be ready.
         .route("/nacos/v1/console/health/liveness", get("OK"))
-        .route("/nacos/v1/console/health/readiness", get("OK"))
+        .route("/nacos/v1/console/health/readiness", get(status::readiness))
         .route("/nacos/v2/console/health/liveness", get(status::healthy))
-        .route("/nacos/v2/console/health/readiness", get(status::healthy))
-        .route("/nacos/v1/cs/health", get("UP"))
+        .route("/nacos/v2/console/health/readiness", get(status::readiness))
+        .route("/nacos/v1/cs/health", get(status::health))
         .fallback(status::unknown_path)
 }
 

@@ -36,7 +36,7 @@ pub async fn create(call: Call) -> Reply {
         let chosen = call.optional("customNamespaceId").or_else(|| call.optional("namespaceId"));
         let id = chosen.map_or_else(|| uuid::Uuid::new_v4().to_string(), |id| id.trim().to_owned());
         let namespace = named(call, &id, "namespaceName")?;
-        let created = !namespace.id.is_empty() && call.state.store.lock().create_namespace(&namespace)?;
+        let created = !namespace.id.is_empty() && call.store()?.create_namespace(&namespace)?;
         if !created && call.api == Api::V2 {
             Err(ApiError::NamespaceTaken(id))
         } else {
@@ -52,7 +52,7 @@ pub async fn rename(call: Call) -> Reply {
             Api::V1 => named(call, call.required("namespace")?, "namespaceShowName")?,
             Api::V2 => named(call, call.required("namespaceId")?, "namespaceName")?,
         };
-        Ok(call.api.plain(call.state.store.lock().rename_namespace(&namespace)?.into()))
+        Ok(call.api.plain(call.store()?.rename_namespace(&namespace)?.into()))
     })
     .await
 }
@@ -60,7 +60,7 @@ pub async fn rename(call: Call) -> Reply {
 pub async fn delete(call: Call) -> Reply {
     call.reply_off_runtime(|call| {
         call.identity()?.require_admin()?;
-        call.state.store.lock().delete_namespace(call.required("namespaceId")?)?;
+        call.store()?.delete_namespace(call.required("namespaceId")?)?;
         Ok(call.api.plain(Value::Bool(true)))
     })
     .await
@@ -68,7 +68,7 @@ pub async fn delete(call: Call) -> Reply {
 
 /// Blocks.
 pub fn is_known(call: &Call, id: &str) -> Result<bool, ApiError> {
-    Ok(id.is_empty() || call.state.store.lock().namespaces()?.iter().any(|namespace| namespace.id == id))
+    Ok(id.is_empty() || call.store()?.namespaces()?.iter().any(|namespace| namespace.id == id))
 }
 
 /// The namespace as the admin's call describes it.
@@ -94,7 +94,7 @@ fn named(call: &Call, id: &str, name_param: &'static str) -> Result<Namespace, A
 /// The default namespace first.
 fn described(call: &Call) -> Result<Vec<Value>, ApiError> {
     let default = Namespace { id: String::new(), name: "public".to_owned(), description: None };
-    let all: Vec<_> = [default].into_iter().chain(call.state.store.lock().namespaces()?).collect();
+    let all: Vec<_> = [default].into_iter().chain(call.store()?.namespaces()?).collect();
     let mut counts: HashMap<&str, u64> = all.iter().map(|namespace| (namespace.id.as_str(), 0)).collect();
     call.state.table.find(|key, _| {
         counts.get_mut(key.names().2).into_iter().for_each(|count| *count += 1);

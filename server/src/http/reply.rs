@@ -126,6 +126,8 @@ pub enum ApiError {
     Denied(#[from] Denial),
     #[error(transparent)]
     Full(#[from] OverLimit),
+    #[error("{0}")]
+    Unavailable(&'static str),
     #[error("there is no such path")]
     NoSuchPath,
     #[error("config data not exist")]
@@ -154,7 +156,7 @@ impl ApiError {
             Self::Missing(_) => (StatusCode::BAD_REQUEST, 10000, "parameter missing"),
             Self::Invalid(_) => (StatusCode::BAD_REQUEST, 20002, "parameter validate error"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, 20002, "parameter validate error"),
-            Self::Denied(Denial::Busy) | Self::Full(_) => {
+            Self::Denied(Denial::Busy) | Self::Full(_) | Self::Unavailable(_) => {
                 (StatusCode::SERVICE_UNAVAILABLE, 30000, "server error")
             }
             Self::Forbidden(_) | Self::Denied(_) => (StatusCode::FORBIDDEN, 10001, "access denied"),

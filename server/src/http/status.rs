@@ -1,17 +1,52 @@
 //! What the server says about itself.
 
-use axum::Json;
+use std::sync::Arc;
+
 use axum::response::{IntoResponse, Response};
+use axum::{Json, extract};
 use http::header::CONTENT_TYPE;
 use http::uri::Authority;
 use http::{StatusCode, Uri};
 use serde_json::{Value, json};
 
-use super::reply::{Api, ApiError};
+use super::reply::{Api, ApiError, envelope};
 use super::{Call, Reply};
+use crate::cluster::Report;
+use crate::state::State;
 
 pub async fn healthy() -> Response {
     Api::V2.plain("ok".into())
+}
+
+/// With Nacos's statuses: 500 in v1, and a code inside a 200 in v2.
+pub async fn readiness(extract::State(state): extract::State<Arc<State>>, uri: Uri) -> Response {
+    match (Api::of(uri.path()), state.health.unready()) {
+        (Api::V1, None) => "OK".into_response(),
+        (Api::V1, Some(why)) => (StatusCode::INTERNAL_SERVER_ERROR, why).into_response(),
+        (Api::V2, None) => healthy().await,
+        (Api::V2, Some(why)) => envelope(30000, Some(why), Value::Null),
+    }
+}
+
+pub async fn health(extract::State(state): extract::State<Arc<State>>) -> String {
+    match state.health.unready() {
+        Some(why) => format!("DOWN:{why}"),
+        None if state.table.is_stale() => {
+            "WARN:the database is down, and this node serves from its dump, which may be stale".into()
+        }
+        None if state.health.database_down.get() => "WARN:the database is down, so writes are refused".into(),
+        None => "UP".into(),
+    }
+}
+
+pub async fn heartbeat(call: Call) -> Reply {
+    Ok(Json(Report::of(&call.state)).into_response())
+}
+
+/// It answers without waiting for the load.
+pub async fn sync(call: Call) -> Reply {
+    drop(call.state.writes.load(call.state.clock.now()));
+    heartbeat(call).await
 }
 
 pub async fn stats(call: Call) -> Reply {
@@ -32,7 +67,7 @@ pub async fn server_state(call: Call) -> Reply {
         // Tools choose their calls by this, so it is the version of the API.
         "version": "2.4.3",
         "confstorm_version": env!("CARGO_PKG_VERSION"),
-        "startup_mode": "standalone",
+        "startup_mode": if call.state.members.count() > 0 { "cluster" } else { "standalone" },
         "function_mode": "config",
         "auth_enabled": call.state.auth.enabled.to_string(),
         "auth_system_type": "nacos",
@@ -41,18 +76,30 @@ pub async fn server_state(call: Call) -> Reply {
 }
 
 pub async fn members(call: Call) -> Reply {
-    Ok(call.api.wrapped(json!([member(&call)])))
+    let known = call.state.members.all();
+    let others = known.iter().filter(|member| !member.is_self);
+    let others = others.map(|member| {
+        describe(member.address.host(), member.address.port, member.condition(), member.misses)
+    });
+    Ok(call.api.wrapped([own(&call)].into_iter().chain(others).collect()))
 }
 
 pub async fn own_member(call: Call) -> Reply {
-    Ok(call.api.wrapped(member(&call)))
+    Ok(call.api.wrapped(own(&call)))
 }
 
-/// This node, at the address by which the caller reached it.
-fn member(call: &Call) -> Value {
-    let host: Option<Authority> = call.header("host").and_then(|host| host.parse().ok());
-    let (ip, port) = host.as_ref().map_or(("", 80), |host| (host.host(), host.port_u16().unwrap_or(80)));
-    json!({ "ip": ip, "port": port, "address": format!("{ip}:{port}"), "state": "UP", "extendInfo": {}, "failAccessCnt": 0 })
+/// This node: as the list of peers has it, or else at the address by which the caller reached it.
+fn own(call: &Call) -> Value {
+    let listed =
+        call.state.members.all().into_iter().find(|member| member.is_self).map(|member| member.address);
+    let asked: Option<Authority> = call.header("host").and_then(|host| host.parse().ok());
+    let asked = asked.as_ref().map_or(("", 80), |host| (host.host(), host.port_u16().unwrap_or(80)));
+    let (host, port) = listed.as_ref().map_or(asked, |address| (address.host(), address.port));
+    describe(host, port, if call.state.health.leaving.get() { "DOWN" } else { "UP" }, 0)
+}
+
+fn describe(ip: &str, port: u16, condition: &str, misses: u32) -> Value {
+    json!({ "ip": ip, "port": port, "address": format!("{ip}:{port}"), "state": condition, "extendInfo": {}, "failAccessCnt": misses })
 }
 
 pub async fn unknown_path(uri: Uri) -> Response {

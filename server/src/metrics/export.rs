@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::time::Duration;
 
-use confstorm_proto::{RequestKind, StageCounters};
+use confstorm_proto::{RequestKind, StageCounters, Stages};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
@@ -80,6 +80,12 @@ impl Scrape {
                 "Writes that wait for a commit, or are in one",
                 pending_writes,
             ),
+            (
+                Gauge,
+                "confstorm_database_up",
+                "Whether the last look at the database worked",
+                u64::from(!state.health.database_down.get()),
+            ),
             (Counter, "confstorm_commits", "Synced transactions", stats.commits),
             (
                 Counter,
@@ -100,7 +106,8 @@ impl Scrape {
         let open = open.map(|(transport, count)| (labels([("transport", transport)]), count as f64));
         self.add(Gauge, "confstorm_connections", "Open gRPC connections and held polls", open);
 
-        let stages = [("notify", stats.stages.notify), ("push", stats.stages.push)];
+        let Stages { notify, push, dump, sync, load } = stats.stages;
+        let stages = [("notify", notify), ("push", push), ("dump", dump), ("sync", sync), ("load", load)];
         let mut by_stage = |kind, name: &str, help, value: fn(StageCounters) -> f64| {
             let samples = stages.map(|(stage, counters)| (labels([("stage", stage)]), value(counters)));
             self.add(kind, &format!("confstorm_tasks_{name}"), help, samples);
@@ -137,15 +144,15 @@ impl Scrape {
             [RequestKind::Query, RequestKind::Listen, RequestKind::Publish].map(grpc);
         let [http_read, http_publish, search] =
             [HttpCall::Read, HttpCall::Publish, HttpCall::BlurSearch].map(|call| tally.http[call as usize]);
+        let replication = state.writes.replicate(|replication| replication.counters()).unwrap_or_default();
         let monitor = [
             (of_config("getConfig"), query.count + listen.count + http_read.count),
             (of_config("publish"), publish.count + http_publish.count),
             (of_config("fuzzySearch"), search.count),
             (of_config("configCount"), state.table.config_count() as u64),
             (of_config("longPolling"), sessions.polls),
-            // A single node has no dumps to write and no peers to tell.
-            (of_config("dumpTask"), 0),
-            (of_config("notifyTask"), 0),
+            (of_config("dumpTask"), replication.dump.pending),
+            (of_config("notifyTask"), replication.sync.pending),
             (of_config("notifyClientTask"), sessions.push.pending),
             (of_config("longConnection"), sessions.streams),
             (labels([("module", "core"), ("name", "longConnection")]), sessions.streams),

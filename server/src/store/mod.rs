@@ -1,22 +1,29 @@
-//! Durable storage in SQLite. A commit returns only once it is synced to disk.
+//! Durable storage, in SQLite or MySQL. A commit returns only once the database has synced it.
 
 mod accounts;
 mod history;
+mod location;
+mod mysql;
 mod namespaces;
-mod open;
+mod sql;
+mod sqlite;
+mod versions;
 
-use std::fs::File;
+use std::fmt::Display;
+use std::fs::{DirBuilder, File, TryLockError};
 use std::io;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 
-use confstorm_core::{Batch, Change, Commit, Revision, Table, Version, Write, WriteError};
-use confstorm_proto::{ConfigKey, Content, Details, InvalidParam, Md5, Tag, Variant};
-use rusqlite::{Connection, Row, TransactionBehavior, params};
+use confstorm_core::{Batch, Commit, Revision, Table, Update, WriteError};
 
 pub use history::HistoryEntry;
+pub use location::Location;
 pub use namespaces::Namespace;
+use sql::{Database, Intent, cells};
+pub use versions::{parse_variant, variant_name};
 
+use crate::auth::StoredAccounts;
 use crate::settings::HistorySettings;
 
 #[derive(Debug, thiserror::Error)]
@@ -25,172 +32,171 @@ pub enum StoreError {
     Io { path: PathBuf, cause: io::Error },
     #[error("another confstorm server is using {}", .0.display())]
     InUse(PathBuf),
-    #[error("{} is not a confstorm database", .0.display())]
-    Foreign(PathBuf),
+    #[error("{0} is not a confstorm database")]
+    Foreign(String),
     #[error("the database has format {found}, and this version reads up to {known}; upgrade confstorm")]
     TooNew { found: usize, known: usize },
+    #[error("the database refused the login: {0}")]
+    Refused(String),
+    #[error("the database holds what confstorm never wrote: {0}")]
+    Damaged(String),
+    /// It may pass.
     #[error("the database failed: {0}")]
-    Sqlite(rusqlite::Error),
+    Failed(String),
 }
 
-impl From<rusqlite::Error> for StoreError {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Sqlite(error)
+impl StoreError {
+    fn damaged(cause: impl Display) -> Self {
+        Self::Damaged(cause.to_string())
     }
 }
 
-pub struct SqliteStore {
-    connection: Connection,
+pub struct Store {
+    db: Box<dyn Database>,
     history: HistorySettings,
     /// Versions up to this revision have had their predecessors pruned by age.
     pruned_to: i64,
+    /// The head as of the last load. `None` until one has worked.
+    loaded: Option<Head>,
+    /// The password hash of an admin to create at the first load, unless there is one.
+    pub first_admin: Option<String>,
     /// Held for as long as the store is open.
     _directory_lock: File,
 }
 
-impl SqliteStore {
-    /// The head, and every key's newest state.
-    pub fn load(&mut self) -> Result<(Revision, Vec<Change>), StoreError> {
-        let snapshot = self.connection.transaction()?;
-        Ok((head(&snapshot)?, changes_above(&snapshot, Revision(0))?))
+#[derive(Clone, Copy)]
+struct Head {
+    revision: Revision,
+    /// It is also the database's identity.
+    secret: Option<[u8; 32]>,
+    accounts: i64,
+}
+
+/// What a node has to take over from the database.
+pub struct Loaded {
+    pub configs: Update,
+    /// Only if they have changed.
+    pub accounts: Option<StoredAccounts>,
+}
+
+pub fn create_private_file(path: &Path) -> Result<File, StoreError> {
+    let file = File::options().append(true).create(true).mode(0o600).open(path);
+    file.map_err(|cause| StoreError::Io { path: path.to_owned(), cause })
+}
+
+impl Store {
+    /// Makes and locks the data directory. Without a `shared` database, the directory holds one.
+    pub fn open(
+        directory: &Path,
+        shared: Option<&Location>,
+        history: HistorySettings,
+    ) -> Result<Self, StoreError> {
+        let unusable = |cause| StoreError::Io { path: directory.to_owned(), cause };
+        DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(unusable)?;
+        let lock = create_private_file(&directory.join("lock"))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => StoreError::InUse(directory.to_owned()),
+            TryLockError::Error(cause) => unusable(cause),
+        })?;
+        let db: Box<dyn Database> = match shared {
+            None => Box::new(sqlite::Sqlite::open(&directory.join("confstorm.db"))?),
+            Some(Location::Sqlite(path)) => Box::new(sqlite::Sqlite::open(path)?),
+            Some(Location::MySql(options)) => Box::new(mysql::MySql::new(options.clone())),
+        };
+        Ok(Self { db, history, pruned_to: 0, loaded: None, first_admin: None, _directory_lock: lock })
+    }
+
+    /// All that a node which has applied this revision lacks. The first load gives everything.
+    pub fn load(&mut self, applied: Revision) -> Result<Loaded, StoreError> {
+        if let Some(hash) = self.first_admin.clone() {
+            self.create_admin(&hash)?;
+            self.first_admin = None;
+        }
+        let last = self.loaded;
+        let found = self.transaction(Intent::Read, |db| {
+            let head = head(db)?;
+            let Some(secret) = head.secret else { return Ok(None) };
+            let last = last.filter(|last| last.descends_to(&head, applied));
+            let configs = match last {
+                Some(_) => Update::Since(versions::changes_above(db, applied, head.revision)?),
+                None => Update::Everything(head.revision, versions::all(db)?),
+            };
+            let accounts =
+                last.is_none_or(|last| last.accounts != head.accounts).then(|| accounts::read(db, secret));
+            Ok(Some((head, Loaded { configs, accounts: accounts.transpose()? })))
+        })?;
+        let Some((head, loaded)) = found else {
+            let secret: [u8; 32] = rand::random();
+            self.transaction(Intent::Write, |db| {
+                db.execute("UPDATE head SET secret = ? WHERE secret IS NULL", cells![&secret[..]])
+            })?;
+            return self.load(applied);
+        };
+        self.loaded = Some(head);
+        Ok(loaded)
     }
 
     /// Decides and stores a batch in one transaction.
     pub fn commit(&mut self, table: &Table, batch: &Batch, epoch_ms: i64) -> Result<Commit, WriteError> {
-        let not_stored = |error: rusqlite::Error| WriteError::NotStored(error.to_string().into());
-        let transaction =
-            self.connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(not_stored)?;
-        let commit = write_batch(&transaction, table, batch, epoch_ms, self.history).map_err(not_stored)?;
-        transaction.commit().map_err(|error| WriteError::Unknown(error.to_string().into()))?;
+        let (last, history) = (self.loaded, self.history);
+        let written = self.prepare(Intent::Write, |db| {
+            let head = head(db)?;
+            if !last.is_some_and(|last| last.descends_to(&head, batch.applied)) {
+                return Err(StoreError::Failed(
+                    "it has been replaced, and this node is reading it anew".to_owned(),
+                ));
+            }
+            // Other nodes' writes, and a commit of this one whose outcome was unknown and that did land.
+            let missed = versions::changes_above(db, batch.applied, head.revision)?;
+            let commit = Commit::plan(table, head.revision, missed, &batch.writes, epoch_ms);
+            versions::write(db, &batch.writes, &commit, epoch_ms, history)?;
+            if commit.head > head.revision {
+                db.execute("UPDATE head SET revision = ?", cells![commit.head.0.cast_signed()])?;
+            }
+            Ok(commit)
+        });
+        let commit = written.map_err(|error| WriteError::NotStored(error.to_string().into()))?;
+        self.finish().map_err(|error| WriteError::Unknown(error.to_string().into()))?;
         Ok(commit)
     }
-}
 
-fn write_batch(
-    db: &Connection,
-    table: &Table,
-    batch: &Batch,
-    epoch_ms: i64,
-    history: HistorySettings,
-) -> rusqlite::Result<Commit> {
-    let head = head(db)?;
-    // The store is ahead after a commit whose outcome was unknown and that did land.
-    let missed = if head > batch.applied { changes_above(db, batch.applied)? } else { Vec::new() };
-    let commit = Commit::plan(table, head, missed, &batch.writes, epoch_ms);
-    for (write, outcome) in batch.writes.iter().zip(&commit.outcomes) {
-        if let Ok(Some(change)) = outcome {
-            let (config_id, serial) = insert(db, change, write, epoch_ms)?;
-            // As in Nacos, only the formal version has a history.
-            let entries = if change.variant == Variant::Formal { history.max_entries } else { 0 };
-            history::delete_before(db, config_id, serial - i64::from(entries))?;
-        }
+    fn transaction<T>(
+        &mut self,
+        intent: Intent,
+        work: impl FnOnce(&mut dyn Database) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        let outcome = self.prepare(intent, work)?;
+        self.finish().map(|()| outcome)
     }
-    if commit.head > head {
-        db.prepare_cached("UPDATE head SET revision = ?1")?.execute([commit.head.0.cast_signed()])?;
+
+    /// If this fails, nothing was stored.
+    fn prepare<T>(
+        &mut self,
+        intent: Intent,
+        work: impl FnOnce(&mut dyn Database) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        self.db.begin(intent).and_then(|()| work(&mut *self.db)).inspect_err(|_| self.db.roll_back())
     }
-    Ok(commit)
+
+    fn finish(&mut self) -> Result<(), StoreError> {
+        self.db.commit().inspect_err(|_| self.db.roll_back())
+    }
 }
 
-fn head(db: &Connection) -> rusqlite::Result<Revision> {
-    db.prepare_cached("SELECT revision FROM head")?.query_row([], |row| revision(row, 0))
+impl Head {
+    /// False if the database is another one now, or was restored from a backup.
+    fn descends_to(&self, now: &Self, applied: Revision) -> bool {
+        self.secret == now.secret && applied <= now.revision
+    }
 }
 
-fn revision(row: &Row, column: usize) -> rusqlite::Result<Revision> {
-    row.get(column).map(|revision: i64| Revision(revision.cast_unsigned()))
-}
-
-/// Returns the config's id and the version's serial number.
-fn insert(db: &Connection, change: &Change, write: &Write, epoch_ms: i64) -> rusqlite::Result<(i64, i64)> {
-    let revision = change.revision.0.cast_signed();
-    let (data_id, group, namespace) = change.key.names();
-    let variant = match &change.variant {
-        Variant::Formal => "formal",
-        Variant::Beta => "beta",
-        Variant::Tag(tag) => &format!("tag={}", tag.as_str()),
-    };
-    let (config_id, serial): (i64, i64) = db
-        .prepare_cached(
-            "INSERT INTO config (namespace, group_name, data_id, variant, revision, writes) VALUES (?1, ?2, ?3, ?4, ?5, 1)
-             ON CONFLICT DO UPDATE SET revision = ?5, writes = writes + 1 RETURNING id, writes",
-        )?
-        .query_row(params![namespace, group, data_id, variant, revision], |row| row.try_into())?;
-    let (version, none) = (change.version.as_deref(), Details::default());
-    let details = version.map_or(&none, |version| &version.details);
-    let content = version.map(|version| &version.document.content);
-    db.prepare_cached("INSERT INTO version VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
-        .execute(params![
-        revision,
-        config_id,
-        serial,
-        epoch_ms,
-        write.source_ip,
-        version.map(|version| version.created.0.cast_signed()),
-        content.map(|content| content.md5().0),
-        details.content_type,
-        details.data_key,
-        details.app_name,
-        details.user.as_ref().or(write.user.as_ref()),
-        details.labels,
-        details.description,
-        details.usage,
-        details.effect,
-        details.schema,
-        details.beta_ips,
-        content.map(Content::text),
-    ])?;
-    Ok((config_id, serial))
-}
-
-fn changes_above(db: &Connection, applied: Revision) -> rusqlite::Result<Vec<Change>> {
-    // From `config`, so the cost follows the number of keys and not the length of the history.
-    let mut query = db.prepare(
-        "SELECT revision, data_id, group_name, namespace, variant, md5, content, created, source_ip, modified_ms,
-                content_type, data_key, app_name, user, labels, description, usage, effect, schema, beta_ips
-         FROM config CROSS JOIN version USING (revision) WHERE config.revision > ?1",
-    )?;
-    let mut changes: Vec<Change> =
-        query.query_map([applied.0.cast_signed()], read_change)?.collect::<Result<_, _>>()?;
-    changes.sort_unstable_by_key(|change| change.revision);
-    Ok(changes)
-}
-
-fn read_change(row: &Row) -> rusqlite::Result<Change> {
-    let text = |column| -> rusqlite::Result<&str> { Ok(row.get_ref(column)?.as_str()?) };
-    let illegal = |error: InvalidParam| {
-        rusqlite::Error::FromSqlConversionFailure(1, rusqlite::types::Type::Text, error.into())
-    };
-    let key = ConfigKey::new(text(1)?, text(2)?, text(3)?).map_err(illegal)?;
-    let variant = match text(4)? {
-        "beta" => Variant::Beta,
-        other => Tag::parse(other.strip_prefix("tag=")).map_err(illegal)?.into(),
-    };
-    let version = match row.get::<_, Option<[u8; 16]>>(5)? {
-        Some(md5) => {
-            let details = Details {
-                content_type: row.get(10)?,
-                data_key: row.get(11)?,
-                app_name: row.get(12)?,
-                user: row.get(13)?,
-                labels: row.get(14)?,
-                description: row.get(15)?,
-                usage: row.get(16)?,
-                effect: row.get(17)?,
-                schema: row.get(18)?,
-                beta_ips: row.get(19)?,
-            };
-            let content = Content::stored(text(6)?, Md5(md5));
-            Some(Arc::new(Version::new(
-                revision(row, 7)?,
-                variant.clone(),
-                content,
-                details,
-                text(8)?,
-                row.get(9)?,
-            )))
-        }
-        None => None,
-    };
-    Ok(Change { revision: revision(row, 0)?, key, variant, version })
+fn head(db: &mut dyn Database) -> Result<Head, StoreError> {
+    let rows = db.rows("SELECT revision, secret, accounts FROM head", &[], |row| {
+        let secret =
+            (!row.is_null(1)).then(|| row.bytes(1)?.try_into().map_err(StoreError::damaged)).transpose()?;
+        Ok(Head { revision: Revision(row.int(0)?.cast_unsigned()), secret, accounts: row.int(2)? })
+    })?;
+    rows.first().copied().ok_or_else(|| StoreError::damaged("the table head is empty"))
 }
 
 #[cfg(test)]

@@ -1,8 +1,7 @@
 //! The names of namespaces. The default one has no row.
 
-use rusqlite::params;
-
-use super::{SqliteStore, StoreError};
+use super::sql::{Intent, Row, cells};
+use super::{Store, StoreError};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Namespace {
@@ -11,42 +10,51 @@ pub struct Namespace {
     pub description: Option<String>,
 }
 
-impl SqliteStore {
+impl Store {
     /// Oldest first.
-    pub fn namespaces(&self) -> Result<Vec<Namespace>, StoreError> {
-        let mut query =
-            self.connection.prepare_cached("SELECT id, name, description FROM namespace ORDER BY rowid")?;
-        let rows = query.query_map([], |row| {
-            Ok(Namespace { id: row.get(0)?, name: row.get(1)?, description: row.get(2)? })
-        })?;
-        Ok(rows.collect::<Result<_, _>>()?)
+    pub fn namespaces(&mut self) -> Result<Vec<Namespace>, StoreError> {
+        let read = |row: Row| {
+            Ok(Namespace {
+                id: row.text(0)?.into(),
+                name: row.text(1)?.into(),
+                description: row.optional(2)?,
+            })
+        };
+        self.transaction(Intent::Read, |db| {
+            db.rows("SELECT id, name, description FROM namespace ORDER BY rowid", &[], read)
+        })
     }
 
     /// False if the id is taken.
     pub fn create_namespace(
-        &self,
+        &mut self,
         Namespace { id, name, description }: &Namespace,
     ) -> Result<bool, StoreError> {
-        Ok(self
-            .connection
-            .execute("INSERT OR IGNORE INTO namespace VALUES (?1, ?2, ?3)", params![id, name, description])?
-            == 1)
+        let (insert, row) = (
+            "INSERT INTO namespace (id, name, description) VALUES (?, ?, ?)",
+            cells![&**id, &**name, description.as_deref()],
+        );
+        self.transaction(Intent::Write, |db| {
+            Ok(!db.exists("SELECT 1 FROM namespace WHERE id = ?", cells![&**id])?
+                && db.execute(insert, row)? == 1)
+        })
     }
 
     /// False if there is no such namespace.
     pub fn rename_namespace(
-        &self,
+        &mut self,
         Namespace { id, name, description }: &Namespace,
     ) -> Result<bool, StoreError> {
-        Ok(self.connection.execute(
-            "UPDATE namespace SET name = ?2, description = ?3 WHERE id = ?1",
-            params![id, name, description],
-        )? == 1)
+        let update = "UPDATE namespace SET name = ?, description = ? WHERE id = ?";
+        self.transaction(Intent::Write, |db| {
+            Ok(db.execute(update, cells![&**name, description.as_deref(), &**id])? == 1)
+        })
     }
 
     /// Its configs stay.
-    pub fn delete_namespace(&self, id: &str) -> Result<(), StoreError> {
-        self.connection.execute("DELETE FROM namespace WHERE id = ?1", [id])?;
-        Ok(())
+    pub fn delete_namespace(&mut self, id: &str) -> Result<(), StoreError> {
+        self.transaction(Intent::Write, |db| {
+            db.execute("DELETE FROM namespace WHERE id = ?", cells![id]).map(drop)
+        })
     }
 }

@@ -1,4 +1,6 @@
 pub mod balancer;
+pub mod cluster;
+pub mod database;
 pub mod grpc;
 pub mod http;
 pub mod process;

@@ -127,6 +127,14 @@ impl Run {
     }
 
     pub fn start_as((user, password): (&str, &str), scenario: &str, arguments: &[&str]) -> Self {
+        Self::start_with(
+            &[("CONFSTORM_USERNAME", user), ("CONFSTORM_PASSWORD", password)],
+            scenario,
+            arguments,
+        )
+    }
+
+    pub fn start_with(variables: &[(&str, &str)], scenario: &str, arguments: &[&str]) -> Self {
         static TURN: Mutex<()> = Mutex::new(());
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let directory = TempDir::new().unwrap();
@@ -140,7 +148,7 @@ impl Run {
             .arg("--out")
             .arg(directory.path())
             .env("TMPDIR", directory.path());
-        command.env("CONFSTORM_USERNAME", user).env("CONFSTORM_PASSWORD", password);
+        command.env_remove("CONFSTORM_DATABASE").envs(variables.iter().copied());
         let mut process = Process(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
         Self {
             progress: BufReader::new(process.0.stderr.take().unwrap()).lines(),
@@ -184,8 +192,12 @@ impl Run {
             "delivered",
             &["cause.push", "cause.retry", "cause.reconnect", "cause.resync"],
         );
-        for stage in ["merge.stages.notify", "merge.stages.push"] {
-            finished.assert_sum(stage, "submitted", &["merged", "executed", "dropped", "pending"]);
+        for stage in ["notify", "push", "dump", "sync", "load"] {
+            finished.assert_sum(
+                &format!("merge.stages.{stage}"),
+                "submitted",
+                &["merged", "executed", "dropped", "pending"],
+            );
         }
         assert_eq!(self.directory().read_dir().unwrap().count(), 2, "the run left files behind");
         finished

@@ -1,0 +1,136 @@
+//! Carries out each fault at its time, and heals it.
+
+use std::time::Duration;
+
+use confstorm_wire::Clock;
+use futures_util::future::try_join_all;
+use nix::sys::signal::Signal;
+use parking_lot::Mutex;
+use tokio::process::Command;
+
+use super::RunError;
+use super::gate::Cut;
+use super::launcher::OwnCluster;
+use super::network::Network;
+use super::nodes::Nodes;
+use super::process::Process;
+use super::recorder::Recorder;
+use crate::ledger::Observation;
+use crate::scenario::{Fault, FaultKind, Scenario};
+
+pub struct Saboteur<'a> {
+    pub scenario: &'a Scenario,
+    pub cluster: Option<&'a OwnCluster>,
+    pub network: &'a Network,
+    pub nodes: &'a Nodes,
+    pub recorder: &'a Recorder,
+    pub clock: Clock,
+    /// Time 0 of the faults.
+    pub start: Duration,
+    pub owed: &'a Heals,
+}
+
+/// The `heal` commands of `exec` faults that have begun. They run however the run ends.
+#[derive(Default)]
+pub struct Heals(Mutex<Vec<Vec<String>>>);
+
+impl Heals {
+    pub async fn run_all(self, patience: Duration, warnings: &mut Vec<String>) {
+        for command in self.0.into_inner() {
+            warnings.extend(
+                exec(&command, patience).await.err().map(|error| format!("a fault was not healed: {error}")),
+            );
+        }
+    }
+}
+
+async fn exec(words: &[String], patience: Duration) -> Result<(), RunError> {
+    let Some((program, arguments)) = words.split_first() else { return Ok(()) };
+    match Process::start(Command::new(program).args(arguments))?.end(patience).await {
+        Some(status) if status.success() => Ok(()),
+        Some(status) => Err(RunError(format!("{program} ended with {status}"))),
+        None => Err(RunError(format!("{program} did not end within cluster.ready_timeout"))),
+    }
+}
+
+impl Saboteur<'_> {
+    /// A fault that cannot be carried out ends the run: it is never skipped.
+    pub async fn run_all(&self) -> Result<(), RunError> {
+        let run = async |(index, (name, fault)): (usize, (&String, &Fault))| {
+            self.run(index, fault)
+                .await
+                .map_err(|error| RunError(format!("the fault {name} could not be carried out: {error}")))
+        };
+        try_join_all(self.scenario.faults.iter().enumerate().map(run)).await.map(drop)
+    }
+
+    async fn run(&self, index: usize, fault: &Fault) -> Result<(), RunError> {
+        let (clock, node) = (self.clock, fault.node.unwrap_or(0) as usize);
+        let record = |observation| self.recorder.with(|ledger| ledger.record(observation));
+        let begin = || record(Observation::FaultBegan { fault: index, at: clock.now() });
+        let heal_time = fault.heals_at(self.scenario).map(|at| self.start + at.0);
+        let until_healing = || clock.sleep_until(heal_time.unwrap_or_default());
+        clock.sleep_until(self.start + fault.at.0).await;
+        let mut boot = None;
+        match (fault.kind, self.cluster) {
+            (FaultKind::Kill | FaultKind::Restart, Some(cluster)) => {
+                let mut running = cluster.take(node).await;
+                self.nodes.keep_last_stats(node).await;
+                begin();
+                cluster
+                    .stop(
+                        &mut running,
+                        if fault.kind == FaultKind::Kill { Signal::SIGKILL } else { Signal::SIGTERM },
+                    )
+                    .await;
+                if heal_time.is_none() {
+                    return Ok(());
+                }
+                until_healing().await;
+                if !fault.command.is_empty() {
+                    running.command.clone_from(&fault.command);
+                }
+                boot = Some(cluster.start(node, &mut running).await?);
+            }
+            (FaultKind::Pause, Some(cluster)) => {
+                let running = cluster.take(node).await;
+                begin();
+                cluster.pause(&running).await?;
+                until_healing().await;
+                running.process.iter().for_each(|process| process.signal(Signal::SIGCONT));
+            }
+            (FaultKind::Kill | FaultKind::Restart | FaultKind::Pause, None) => {
+                return Err(RunError("the run did not start the servers".to_owned()));
+            }
+            (FaultKind::Partition | FaultKind::DatabaseDown | FaultKind::Disconnect, _) => {
+                let gates = self.network.gates_of(fault);
+                begin();
+                gates.iter().for_each(|gate| {
+                    gate.close(if fault.silent || fault.kind == FaultKind::Partition {
+                        Cut::Silent
+                    } else {
+                        Cut::Reset
+                    })
+                });
+                until_healing().await;
+                gates.iter().for_each(|gate| gate.open());
+            }
+            (FaultKind::Exec, cluster) => {
+                let fill_in = |word: &String| {
+                    cluster.map_or_else(|| word.clone(), |cluster| cluster.fill_in(node, word))
+                };
+                let [command, heal] =
+                    [&fault.command, &fault.heal].map(|words| words.iter().map(fill_in).collect::<Vec<_>>());
+                let patience = self.scenario.cluster.ready_timeout.0;
+                self.owed.0.lock().push(heal.clone());
+                begin();
+                exec(&command, patience).await?;
+                until_healing().await;
+                exec(&heal, patience).await?;
+                self.owed.0.lock().extract_if(.., |owed| *owed == heal).next();
+            }
+        }
+        record(Observation::FaultHealed { fault: index, at: clock.now(), boot });
+        Ok(())
+    }
+}

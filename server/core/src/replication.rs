@@ -1,0 +1,174 @@
+//! The three stages of a node that shares its database.
+//!
+//! - `sync`, by peer: say that there is something new. It carries no content, so losing one loses nothing.
+//! - `load`: read all that is above the applied revision. A sync queues it, and so does the poll.
+//! - `dump`, by key: update the copy on disk.
+
+use std::time::Duration;
+
+use confstorm_proto::{ConfigKey, RetryGaps, StageCounters, Stages};
+
+use crate::{LoadPolicy, SyncPolicy, Tasks, Ticket};
+
+#[derive(Debug)]
+pub struct Replication {
+    load_policy: LoadPolicy,
+    sync_policy: SyncPolicy,
+    peers: Vec<Peer>,
+    sync_gaps: Vec<RetryGaps>,
+    load: Tasks<()>,
+    loads_begun: u64,
+    next_poll: Duration,
+    dump: Tasks<DumpTask>,
+}
+
+#[derive(Debug)]
+struct Peer {
+    sync: Tasks<()>,
+    /// Failed tries in a row, and when the last of them ended.
+    failed: Option<(u32, Duration)>,
+    /// The list of peers may hold this node too.
+    is_self: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum DumpTask {
+    Key(ConfigKey),
+    Accounts,
+    /// Replace the whole copy.
+    Everything,
+}
+
+/// A load that is under way.
+#[derive(Debug, Clone, Copy)]
+pub struct Load {
+    ticket: Ticket,
+    /// Counted from 1.
+    pub number: u64,
+}
+
+impl Replication {
+    pub fn new(load_policy: LoadPolicy, sync_policy: SyncPolicy, peers: usize) -> Self {
+        let gaps = |retry| RetryGaps {
+            configured_ms: sync_policy.wait(retry).as_millis() as u64,
+            ..RetryGaps::default()
+        };
+        Self {
+            sync_gaps: (0..=SyncPolicy::LAST_STEP).map(gaps).collect(),
+            load_policy,
+            sync_policy,
+            peers: (0..peers)
+                .map(|_| Peer { sync: Tasks::patient(), failed: None, is_self: false })
+                .collect(),
+            load: Tasks::patient(),
+            loads_begun: 0,
+            next_poll: Duration::ZERO,
+            dump: Tasks::default(),
+        }
+    }
+
+    /// This node has changed the database.
+    pub fn announce(&mut self, now: Duration) {
+        self.peers
+            .iter_mut()
+            .filter(|peer| !peer.is_self)
+            .for_each(|peer| peer.sync.submit(now, now, (), ()));
+    }
+
+    pub fn next_sync(&mut self, now: Duration, peer: usize) -> Option<Ticket> {
+        let peer = &mut self.peers[peer];
+        peer.sync.advance(now);
+        let ticket = peer.sync.start(None)?.ticket;
+        if let Some((failures, at)) = peer.failed {
+            let gaps = &mut self.sync_gaps[(failures - 1).min(SyncPolicy::LAST_STEP) as usize];
+            (gaps.count, gaps.measured_ms) =
+                (gaps.count + 1, gaps.measured_ms + (now - at).as_millis() as u64);
+        }
+        Some(ticket)
+    }
+
+    pub fn sync_deadline(&self, peer: usize) -> Option<Duration> {
+        self.peers[peer].sync.deadline()
+    }
+
+    pub fn synced(&mut self, now: Duration, peer: usize, ticket: Ticket, answered: bool) {
+        let peer = &mut self.peers[peer];
+        peer.failed =
+            (!answered).then(|| (peer.failed.map_or(1, |(failures, _)| failures.saturating_add(1)), now));
+        if answered {
+            peer.sync.succeed(now, ticket);
+        } else {
+            let _never_given_up = peer.sync.fail(now, ticket, &self.sync_policy);
+        }
+    }
+
+    /// The peer has answered a heartbeat, so its sync need not wait any longer. That wait is no measure of the back-off.
+    pub fn peer_answered(&mut self, peer: usize) {
+        self.peers[peer].failed = None;
+        self.peers[peer].sync.hasten();
+    }
+
+    pub fn peer_is_self(&mut self, peer: usize) {
+        self.peers[peer].is_self = true;
+        self.peers[peer].sync.clear();
+    }
+
+    /// Returns the number of a load that will see everything committed before now.
+    pub fn want_load(&mut self, now: Duration) -> u64 {
+        self.load.submit(now, now, (), ());
+        self.loads_begun + 1
+    }
+
+    pub fn next_load(&mut self, now: Duration) -> Option<Load> {
+        if self.next_poll <= now {
+            self.next_poll = now + self.load_policy.poll.0;
+            self.want_load(now);
+        }
+        self.load.advance(now);
+        let ticket = self.load.start(None)?.ticket;
+        self.loads_begun += 1;
+        Some(Load { ticket, number: self.loads_begun })
+    }
+
+    pub fn load_deadline(&self) -> Duration {
+        self.load.deadline().map_or(self.next_poll, |retry| retry.min(self.next_poll))
+    }
+
+    pub fn load_ended(&mut self, now: Duration, load: Load, succeeded: bool) {
+        if succeeded {
+            self.load.succeed(now, load.ticket);
+        } else {
+            let _never_given_up = self.load.fail(now, load.ticket, &self.load_policy);
+        }
+    }
+
+    pub fn want_dump(&mut self, now: Duration, task: DumpTask) {
+        self.dump.submit(now, now, task, ());
+    }
+
+    /// All that wait. They are written together.
+    pub fn next_dumps(&mut self) -> Vec<(Ticket, DumpTask)> {
+        std::iter::from_fn(|| self.dump.start(None)).map(|attempt| (attempt.ticket, attempt.key)).collect()
+    }
+
+    /// After a failure the copy cannot be trusted, so it is made anew.
+    pub fn dumps_ended(&mut self, now: Duration, tickets: impl Iterator<Item = Ticket>, succeeded: bool) {
+        if succeeded {
+            tickets.for_each(|ticket| _ = self.dump.succeed(now, ticket));
+        } else {
+            tickets.for_each(|ticket| self.dump.discard(now, ticket));
+            self.want_dump(now, DumpTask::Everything);
+        }
+    }
+
+    /// With nothing for `notify` and `push`.
+    pub fn counters(&self) -> Stages {
+        let mut sync = StageCounters::default();
+        self.peers.iter().for_each(|peer| sync += peer.sync.counters());
+        Stages { sync, load: self.load.counters(), dump: self.dump.counters(), ..Stages::default() }
+    }
+
+    pub fn sync_gaps(&self) -> &[RetryGaps] {
+        &self.sync_gaps
+    }
+}
