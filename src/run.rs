@@ -145,9 +145,13 @@ fn dry_run(name: &str, scenario: &Scenario, servers: &Servers, json: bool) -> an
 
 /// The harness does not know the server's settings, so they are checked here.
 fn check_settings(scenario: &Scenario) -> Result<(), Problem> {
-    confstorm_document::deserialize(scenario.cluster.settings.clone())
-        .and_then(|settings: Settings| settings.check())
-        .map_err(|problem| problem.under(&["cluster", "settings"]))
+    let check = |table, field| {
+        let checked = confstorm_document::deserialize(table).and_then(|settings: Settings| settings.check());
+        checked.map_err(|problem| problem.under(&["cluster", field]))
+    };
+    let cluster = &scenario.cluster;
+    check(cluster.settings.clone(), "settings")?;
+    (0..cluster.node_settings.len()).try_for_each(|node| check(cluster.settings_of(node), "node_settings"))
 }
 
 /// Fails now rather than after the run.

@@ -18,7 +18,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             Some(wanted) if wanted.eq_ignore_ascii_case(name) => crate::print(text)?,
             Some(_) => {}
             None => crate::print(format_args!(
-                "{name:<15}{}\n",
+                "{name:<16} {}\n",
                 Scenario::load(&Source::new(name, text))?.description
             ))?,
         }

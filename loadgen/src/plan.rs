@@ -37,6 +37,8 @@ pub struct Member {
     pub profile: Arc<Profile>,
     pub origin: Origin,
     pub fleet: Arc<Fleet>,
+    /// Fleets are numbered in the order of their names.
+    pub fleet_number: u32,
     /// When it connects, counted from when the first one does.
     pub starts_after: Duration,
     /// Its slots, in order.
@@ -72,8 +74,8 @@ impl Plan {
                 plan.keys.push((key.expect("the names are made of legal characters"), template.clone()));
             }
         }
-        for (name, fleet) in &scenario.clients {
-            plan.add_fleet(fleet, &mut rng(scenario.seed, "clients", name));
+        for ((name, fleet), number) in scenario.clients.iter().zip(0..) {
+            plan.add_fleet(fleet, number, &mut rng(scenario.seed, "clients", name));
         }
         for (name, rollout) in &scenario.rollouts {
             plan.rollouts.push(Rollout::new(scenario, name, rollout, plan.set(&rollout.configs)));
@@ -81,7 +83,7 @@ impl Plan {
         plan
     }
 
-    fn add_fleet(&mut self, fleet: &Fleet, rng: &mut ChaCha8Rng) {
+    fn add_fleet(&mut self, fleet: &Fleet, fleet_number: u32, rng: &mut ChaCha8Rng) {
         let mut profile = fleet.sdk.profile();
         profile.health_period = fleet.health_check.map_or(profile.health_period, |period| period.0);
         profile.resync = fleet.resync.map_or(profile.resync, |period| period.0);
@@ -96,6 +98,7 @@ impl Plan {
                 profile: profile.clone(),
                 origin: fleet.origin(index),
                 fleet: shared.clone(),
+                fleet_number,
                 starts_after: Duration::from_secs_f64(f64::from(index) / rate),
                 subscriptions: first..first + fleet.listens,
                 seed: rng.random(),

@@ -27,6 +27,7 @@ pub fn judge(result: &mut RunResult) {
         findings: Vec::new(),
     };
     judge.checks();
+    result.breakdowns.iter().for_each(|breakdown| _ = judge.find(false, breakdown.clone()));
     judge.rollouts();
     judge.load();
     let thresholds = result.scenario.thresholds.parse(&result.scenario.faults).unwrap_or_default();
@@ -131,8 +132,13 @@ impl Judge<'_> {
         let example =
             calls.first_error.as_ref().map_or_else(String::new, |error| format!(" (first error: {error})"));
         let faults = [
-            ("failed", calls.failed, false, format!("failed{example}")),
-            ("unknown", calls.unknown, self.starved_in_drain, format!("got no clear answer{example}")),
+            ("failed", calls.failed - calls.during_faults.failed, false, format!("failed{example}")),
+            (
+                "unknown",
+                calls.unknown - calls.during_faults.unknown,
+                self.starved_in_drain,
+                format!("got no clear answer{example}"),
+            ),
             (
                 "unsent",
                 calls.unsent,
@@ -140,12 +146,8 @@ impl Judge<'_> {
                 "could not be sent in time".to_owned(),
             ),
         ];
-        let all_met_faults = calls.during_faults == calls.failed + calls.unknown;
         for (field, count, explained, what) in faults {
-            if count > 0
-                && (field == "unsent" || !all_met_faults)
-                && !self.result.scenario.thresholds.covers(&format!("{noun}.{field}"))
-            {
+            if count > 0 && !self.result.scenario.thresholds.covers(&format!("{noun}.{field}")) {
                 self.find(explained, format!("{} {what}", counted(count, noun)));
             }
         }

@@ -110,18 +110,21 @@ pub fn run(state: &State) {
 
 /// Brings the table and the accounts up to the database. Call it only between commits.
 pub fn load(state: &State) -> Result<(), StoreError> {
-    let (applied, mut store) = (state.writes.node().applied(), state.store.lock());
+    // Apart, so that the node's lock is free again before the store's is taken.
+    let applied = state.writes.node().applied();
+    let mut store = state.store.lock();
     let loaded = store.load(applied)?;
     let now = state.clock.now();
-    if let Some(accounts) = loaded.accounts {
-        state.auth.install(accounts);
-        state.writes.replicate(|replication| replication.want_dump(now, DumpTask::Accounts));
-    }
+    let new_accounts = loaded.accounts.map(|accounts| state.auth.install(accounts)).is_some();
     drop(store);
     if matches!(loaded.configs, Update::Everything(..)) && state.health.has_configs.get() {
         tracing::warn!("reading the whole database, and telling every listener");
     }
     state.writes.node().loaded(now, &state.table, loaded.configs);
+    if new_accounts {
+        // Not earlier: their row marks a dump as complete.
+        state.writes.replicate(|replication| replication.want_dump(now, DumpTask::Accounts));
+    }
     state.health.has_configs.set(true);
     state.writes.applied.notify_one();
     Ok(())

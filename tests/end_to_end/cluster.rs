@@ -12,7 +12,7 @@ use crate::sdk::{next, text};
 use crate::support::cluster::Cluster;
 use crate::support::database::Database;
 use crate::support::eventually;
-use crate::support::grpc::Calls;
+use crate::support::grpc::{Calls, PATIENCE};
 use crate::support::process::{Server, confstorm, outcome_of};
 
 /// Only a sync can bring a change in the time of a test.
@@ -50,6 +50,22 @@ async fn a_sync_brings_writes_and_grants_to_every_node_and_listeners_are_listed_
         assert!(listeners.json()["lisentersGroupkeyStatus"].get("127.0.0.1").is_some());
         // Not even the admin is a peer.
         assert_eq!(admin("POST", "/confstorm/v1/peer/sync", json!({})).await.status, 403);
+    }
+}
+
+#[tokio::test]
+async fn changes_to_accounts_and_loads_do_not_wait_for_each_other_for_ever() {
+    let database = Database::sqlite();
+    let cluster = Cluster::start(&database.url, 1, &["load.poll=1ms"]).await;
+    for turn in 0..100 {
+        let request = json!({"method": "POST", "path": "/nacos/v1/auth/permissions", "form": {"role": "r", "resource": format!("n{turn}:*:*"), "action": "r"}});
+        assert_eq!(
+            tokio::time::timeout(PATIENCE, cluster.nodes[0].http().send(&request, None))
+                .await
+                .unwrap()
+                .status,
+            200
+        );
     }
 }
 
@@ -201,6 +217,7 @@ async fn with_the_database_down_reads_go_on_also_after_a_restart_and_recovery_ne
         cluster.restart(0);
     }
     let (grpc, _stream) = Calls::register(cluster.nodes[0].grpc()).await;
+    assert!(cluster.nodes[0].client().export(None).await.is_err(), "a backup that may lack keys");
     assert_eq!(grpc.query("unknown").await["errorCode"], 503);
     let held = json!([{"dataId": "kept", "group": "G", "md5": ""}, {"dataId": "changed", "group": "G", "md5": "c81e728d9d4c2f636f067f89cc14862c"}]);
     let reported = grpc.call("ConfigBatchListenRequest", json!({"configListenContexts": held})).await;

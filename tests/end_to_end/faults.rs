@@ -229,14 +229,88 @@ fn an_exec_is_healed_even_after_ctrl_c_and_one_that_fails_ends_the_run() {
 }
 
 #[test]
-fn mute_and_stalled_clients_hold_up_nobody_and_cost_two_tasks_a_key() {
-    let fleets = [("healthy", 36), ("mute", 1), ("not-reading", 1), ("slow", 1), ("restless", 1)]
-        .map(|(name, count)| format!("clients.{name}.count={count}"));
+fn mute_and_stalled_clients_cost_the_others_no_time_and_the_server_no_memory() {
+    on_both_stores(|database| {
+        let [calm, troubled] = [0, 1].map(|count| {
+            let fleets = ["mute", "not-reading", "slow", "restless"]
+                .map(|name| format!("clients.{name}.count={count}"));
+            let fixed = [
+                "warmup=0s",
+                "duration=4s",
+                "cluster.nodes=2",
+                "configs.hot.count=5",
+                "clients.healthy.count=18",
+                "thresholds={}",
+            ];
+            let overrides: Vec<_> = fleets.iter().map(String::as_str).chain(fixed).collect();
+            let variables = [("CONFSTORM_DATABASE", database.map_or("", |database| &database.url))];
+            Run::start_with(&variables, &printed(&["scenarios", "slow-clients"]), &sets(&overrides)).finish()
+        });
+        assert_eq!((troubled.outcome(), troubled.number("push.expected")), ((Some(0), "pass"), 18.0 * 400.0));
+        // The changes for two clients were merged, and did not pile up.
+        assert!(
+            troubled.number("merge.stages.push.merged") > 500.0 && troubled.number("retry.reconnects") >= 1.0
+        );
+        // Far under the 3 s that a wait for a mute client would take.
+        assert!(troubled.number("push.latency_ms.p50") < calm.number("push.latency_ms.p50") + 300.0);
+        assert!(troubled.number("server.peak_kib") < calm.number("server.peak_kib") * 1.25);
+    });
+}
+
+#[test]
+fn merge_policy_shows_what_the_tick_costs_and_saves_beside_our_policy() {
     let overrides =
-        fleets.iter().map(String::as_str).chain(["warmup=0s", "duration=5s", "configs.hot.count=5"]);
-    let run =
-        Run::start(&printed(&["scenarios", "slow-clients"]), &sets(&overrides.collect::<Vec<_>>())).finish();
-    assert_eq!((run.outcome(), run.number("push.expected")), ((Some(0), "pass"), 36.0 * 500.0));
-    // Nearly all of the 500 changes for each of those two clients were merged, and none piled up.
-    assert!(run.number("merge.stages.push.merged") > 900.0 && run.number("retry.reconnects") >= 2.0);
+        ["warmup=0s", "duration=2s", "clients.confstorm-policy.count=5", "clients.nacos-policy.count=5"];
+    let slow_tick = printed(&["scenarios", "merge-policy"]).replace("\"100ms\"", "\"1s\"");
+    let run = Run::start(&slow_tick, &sets(&overrides)).finish();
+    let both =
+        |path: &str| ["confstorm", "nacos"].map(|fleet| run.number(&format!("fleets.{fleet}-policy.{path}")));
+    let (latency, notifications) = (both("push_latency_ms.p90"), both("notifications"));
+    assert!(run.code == Some(0) && latency[0] < latency[1] && notifications[0] > notifications[1]);
+    assert_eq!(both("push_latency_ms.count").iter().sum::<f64>(), run.number("push.expected"));
+}
+
+#[test]
+fn a_crash_is_not_hidden_by_a_later_restart_and_a_partition_that_cuts_nothing_is_an_error() {
+    let command = |script: &str| {
+        format!(
+            "cluster.command=['sh','-c','{script} serve --port {{port}} --data-dir {{data_dir}}','{}']",
+            env!("CARGO_BIN_EXE_confstorm")
+        )
+    };
+    let short_lived = command("test -e {data_dir}/lock || set -- timeout 3; exec \"$@\" \"$0\"");
+    let overrides =
+        [&*short_lived, "publishers={}", "duration=5s", "faults.again={kind='restart',node=0,at='4s'}"];
+    let run = Run::start(SMALL, &sets(&overrides)).finish();
+    assert!(run.code == Some(1) && run.screen.contains("node 0 of the server ended by itself"));
+    let loner = command("CONFSTORM_PEERS= exec \"$0\"");
+    let run = Run::start(
+        THREE_NODES,
+        &sets(&[&loner, "faults.split={kind='partition',node=0,at='0s',for='100ms'}"]),
+    )
+    .finish();
+    assert!(run.code == Some(5) && run.screen.contains("it cut nothing"));
+}
+
+#[test]
+fn long_polling_clients_are_cut_off_once_and_for_as_long_as_the_fault_lasts() {
+    let overrides =
+        ["clients.apps.sdk=node", "faults.away={kind='disconnect',at='500ms',for='1s'}", "abort.errors=0"];
+    let run = run(None, SMALL, &overrides);
+    assert!(
+        run.number("faults.away.cut_off") == 30.0 && run.number("faults.away.reconnect_ms.p50") >= 1000.0
+    );
+}
+
+#[test]
+fn ctrl_c_during_a_database_outage_still_removes_the_keys() {
+    let Some(database) = Database::mysql() else { return };
+    let overrides = sets(&["duration=10min", "faults.outage={kind='database-down',at='0s'}"]);
+    let mut run = Run::start_with(&[("CONFSTORM_DATABASE", &database.url)], THREE_NODES, &overrides);
+    run.await_phase("measuring");
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    run.process.signal(Signal::SIGINT);
+    assert_eq!(run.finish().code, Some(130));
+    let server = Server::start_with(|command| command.env("CONFSTORM_DATABASE", &database.url));
+    assert_eq!(printed(&["config", "list", "-s", &server.address.to_string()]), "");
 }

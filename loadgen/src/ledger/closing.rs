@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Ledger;
 use super::key_log::Fate;
-use super::tally::Calls;
+use super::tally::{Calls, FleetTally};
 use crate::content::Seen;
 use crate::result::{self, ratio};
 
@@ -33,6 +33,7 @@ pub struct Accounts {
     pub clients: result::Clients,
     /// In the order of their names.
     pub faults: Vec<Option<result::FaultOutcome>>,
+    pub fleets: Vec<result::FleetOutcome>,
     pub timeline: Vec<result::Second>,
     pub lag_ms: Option<result::Latency>,
     pub net_of_lag: result::NetOfLag,
@@ -58,6 +59,24 @@ impl Ledger {
                 tally.last_client.record_unfinished(waited, 1);
             }
         }
+        for (subscription, fleet) in
+            self.subscriptions.iter().filter_map(|subscription| Some((subscription, subscription.timed?)))
+        {
+            let log = &mut self.keys[subscription.key as usize];
+            for entry in log.between(subscription.cursor, log.last_sent) {
+                if matches!(entry.fate, Fate::Acked(_)) && entry.sent.arrival.measured {
+                    tally
+                        .fleet(fleet)
+                        .push
+                        .record_unfinished(end.saturating_sub(entry.sent.arrival.planned), 1);
+                }
+            }
+        }
+        let fleet = |fleet: &FleetTally| result::FleetOutcome {
+            push_latency_ms: fleet.push.summary(),
+            notifications: fleet.notifications,
+            fetches: fleet.fetches,
+        };
         let calls = |calls: &Calls, planned| result::Calls {
             planned,
             acked: calls.acked,
@@ -126,6 +145,7 @@ impl Ledger {
             },
             trend_ms: median(0).zip(median(1)),
             faults: tally.faults.close(tally.window.start, end),
+            fleets: tally.fleets.iter().map(fleet).collect(),
             timeline: tally.timeline.close(),
         }
     }

@@ -9,6 +9,8 @@ use crate::plan::Plan;
 
 /// Far above any number that a run's schedule reaches.
 pub const LAST_CALL: u32 = u32::MAX / 2;
+/// The reason of a disconnect that is nobody's fault.
+pub const LEFT_BY_PLAN: &str = "it left by plan";
 
 impl Ledger {
     pub(super) fn connected(&mut self, client: u32, seat: Seat, planned: Duration) {
@@ -29,12 +31,16 @@ impl Ledger {
 
     pub(super) fn disconnected(&mut self, client: u32, at: Duration, reason: &str) {
         self.set_in_sync(client, false);
-        if !self.tally.faults.excuses(at, at) {
+        let by_plan = reason == LEFT_BY_PLAN;
+        if !by_plan && !self.tally.faults.excuses(at, at) {
             self.strain.error(reason);
         }
         if let Some(seat) = self.clients[client as usize].seat.take() {
             self.tally.timeline.count(at, |second| &mut second.disconnects);
-            self.tally.faults.disconnected(client, seat, at);
+            self.tally.faults.unseat(seat);
+            if !by_plan {
+                self.tally.faults.lost(client, seat, at);
+            }
         }
     }
 

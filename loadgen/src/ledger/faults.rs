@@ -25,6 +25,7 @@ pub struct FaultLog {
 struct Course {
     node: Option<u32>,
     cuts_clients: bool,
+    shuts_gate: bool,
     began: Option<Duration>,
     healed: Option<Duration>,
     boot: Option<Duration>,
@@ -68,6 +69,7 @@ impl FaultLog {
         let course = |fault: &Fault| Course {
             node: fault.node,
             cuts_clients: !matches!(fault.kind, FaultKind::Partition | FaultKind::DatabaseDown),
+            shuts_gate: fault.kind == FaultKind::Disconnect,
             ..Course::default()
         };
         Self { faults: faults.iter().map(course).collect(), ..Self::default() }
@@ -103,9 +105,12 @@ impl FaultLog {
         self.faults.iter_mut().for_each(|course| course.part(planned).record_unfinished(waited, count));
     }
 
-    /// The loss is the newest fault's that hit the connection's node while the connection was there.
-    pub fn disconnected(&mut self, client: u32, seat: Seat, at: Duration) {
+    pub fn unseat(&mut self, seat: Seat) {
         self.spread[seat.node] -= 1;
+    }
+
+    /// The loss is the newest fault's that hit the connection's node while the connection was there.
+    pub fn lost(&mut self, client: u32, seat: Seat, at: Duration) {
         let hit = |(_, course): &(usize, &Course)| {
             let healed = course.healed.unwrap_or(at);
             course.cuts_clients
@@ -134,6 +139,13 @@ impl FaultLog {
         self.spread[seat.node] += 1;
         if let Some(Recovery { fault, targets: targets @ None }) = self.cut_off.get_mut(&client) {
             let course = &mut self.faults[*fault];
+            // A client that long-polls takes any open socket for a connection, one to a shut gate too.
+            if course.shuts_gate
+                && course.healed.is_none()
+                && course.node.is_none_or(|node| node as usize == seat.node)
+            {
+                return;
+            }
             let took = seat.since.saturating_sub(course.began.unwrap_or_default());
             course.reconnect.record(took);
             *course.reconnects_by_second.entry(took.as_secs()).or_default() += 1;

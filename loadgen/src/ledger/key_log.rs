@@ -43,6 +43,7 @@ pub enum Fate {
 /// A subscriber came to hold a publish, or a newer one.
 #[derive(Debug, Clone, Copy)]
 pub struct Reached {
+    pub fleet: u32,
     pub at: Duration,
     pub learned_at: Duration,
     /// `None` if a newer version came first.

@@ -20,7 +20,7 @@ use std::time::Duration;
 use confstorm_client::Trigger;
 
 pub use closing::{Accounts, Planned};
-pub use connections::LAST_CALL;
+pub use connections::{LAST_CALL, LEFT_BY_PLAN};
 use faults::{FaultLog, Seat};
 use key_log::{Entry, Fate, KeyLog, Reached};
 pub use observation::{Fetch, Lateness, Observation, Outcome, Sent};
@@ -67,7 +67,8 @@ struct Subscription {
     cursor: u32,
     holds: Seen,
     has_fetched: bool,
-    timed: bool,
+    /// Its fleet's number, unless that is untimed.
+    timed: Option<u32>,
     notifications: u32,
     /// When an ignored notification last came again.
     repeated_at: Option<Duration>,
@@ -99,14 +100,15 @@ impl Ledger {
     /// Every key starts at version 0, its seed.
     pub fn new(plan: &Plan) -> Self {
         let mut keys: Vec<KeyLog> = (0..plan.key_count()).map(|_| KeyLog::default()).collect();
-        let timed =
-            plan.members.iter().flat_map(|member| member.subscriptions.clone().map(|_| member.fleet.timed));
+        let timed = plan.members.iter().flat_map(|member| {
+            member.subscriptions.clone().map(|_| member.fleet.timed.then_some(member.fleet_number))
+        });
         let client = |Member { subscriptions: own, .. }: &Member| ClientState {
             subscriptions: own.start as usize..own.end as usize,
             ..ClientState::default()
         };
-        let subscribe = |(&key, timed): (&u32, bool)| {
-            keys[key as usize].subscribers += u32::from(timed);
+        let subscribe = |(&key, timed): (&u32, Option<u32>)| {
+            keys[key as usize].subscribers += u32::from(timed.is_some());
             Subscription {
                 key,
                 cursor: 0,
@@ -146,7 +148,8 @@ impl Ledger {
             Observation::FaultBegan { fault, at } => self.tally.faults.began(fault, at),
             Observation::FaultHealed { fault, at, boot } => self.tally.faults.healed(fault, at, boot),
             Observation::Overdue { waited } => self.strain.took(waited),
-            Observation::Stumbled { reason } => self.strain.error(&reason),
+            Observation::Stumbled { at, .. } if self.tally.faults.excuses(at, at) => {}
+            Observation::Stumbled { reason, .. } => self.strain.error(&reason),
             Observation::StepBegun { rollout, at } => {
                 let rollout = &mut self.rollouts[rollout];
                 (rollout.begun, rollout.open_since) = (rollout.begun + 1, Some(at));
@@ -254,11 +257,17 @@ impl Ledger {
             Outcome::Acked => {}
             Outcome::Failed(error) | Outcome::Unknown(error) => {
                 tally.timeline.count(arrival.planned, |second| &mut second.errors);
-                match tally.faults.excuses(arrival.planned, at) {
-                    true if is_publish => tally.publishes.during_faults += u64::from(arrival.measured),
-                    true => tally.reads.during_faults += u64::from(arrival.measured),
-                    false => self.strain.error(error),
+                if !tally.faults.excuses(arrival.planned, at) {
+                    return self.strain.error(error);
                 }
+                let excused =
+                    &mut if is_publish { &mut tally.publishes } else { &mut tally.reads }.during_faults;
+                let count = if matches!(outcome, Outcome::Failed(_)) {
+                    &mut excused.failed
+                } else {
+                    &mut excused.unknown
+                };
+                *count += u64::from(arrival.measured);
             }
         }
     }
@@ -283,7 +292,8 @@ impl Ledger {
         if gap.is_some() {
             subscription.repeated_at = Some(at);
         }
-        if log.measuring && subscription.timed {
+        if let Some(fleet) = subscription.timed.filter(|_| log.measuring) {
+            self.tally.fleet(fleet).notifications += 1;
             self.tally.notifications += 1;
             self.tally.ignored += u64::from(!heard);
             self.tally.repeated += u64::from(repeated);
@@ -294,7 +304,10 @@ impl Ledger {
     fn fetched(&mut self, Fetch { subscription: number, learned_at, at, seen, trigger, lateness }: Fetch) {
         let (subscription, tally) = (&mut self.subscriptions[number as usize], &mut self.tally);
         let log = &mut self.keys[subscription.key as usize];
-        tally.fetches += u64::from(log.measuring && subscription.timed);
+        if let Some(fleet) = subscription.timed.filter(|_| log.measuring) {
+            tally.fetches += 1;
+            tally.fleet(fleet).fetches += 1;
+        }
         self.started += u64::from(!std::mem::replace(&mut subscription.has_fetched, true));
 
         if let Some(rollout) =
@@ -326,13 +339,21 @@ impl Ledger {
             Trigger::Start | Trigger::Reconnect => Cause::Reconnect,
             Trigger::Resync => Cause::Resync,
         };
-        for entry in log.between(subscription.cursor, version).filter(|_| subscription.timed) {
+        for (entry, fleet) in
+            log.between(subscription.cursor, version).zip(subscription.timed.into_iter().cycle())
+        {
             self.strain.took(at.saturating_sub(entry.sent.arrival.planned));
             let late_then = entry.sent.lateness.get(lateness.thread).copied().unwrap_or_default();
             let delivered_by = (entry.sent.sequence == version).then_some(cause);
             entry.reach(
                 tally,
-                Reached { at, learned_at, delivered_by, lag: lateness.total.saturating_sub(late_then) },
+                Reached {
+                    fleet,
+                    at,
+                    learned_at,
+                    delivered_by,
+                    lag: lateness.total.saturating_sub(late_then),
+                },
             );
         }
         subscription.cursor = subscription.cursor.max(version);

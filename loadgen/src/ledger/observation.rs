@@ -25,6 +25,7 @@ pub enum Observation {
     },
     /// One of a client's own listens, polls or queries failed. It tries again.
     Stumbled {
+        at: Duration,
         reason: Arc<str>,
     },
     /// The server has confirmed all of this client's keys.

@@ -9,7 +9,7 @@ use super::timeline::Timeline;
 use super::timing::{Judged, Timing};
 use super::{Outcome, Sent};
 use crate::report::words::printable;
-use crate::result::Causes;
+use crate::result::{Causes, DuringFaults};
 
 /// What made a client fetch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,6 +51,8 @@ pub struct Tally {
     /// The generator's part in each timed latency.
     pub lag: Timing,
 
+    /// By number.
+    pub fleets: Vec<FleetTally>,
     pub faults: FaultLog,
     pub timeline: Timeline,
 
@@ -65,10 +67,17 @@ pub struct Calls {
     pub failed: u64,
     pub unknown: u64,
     pub unsent: u64,
-    pub during_faults: u64,
+    pub during_faults: DuringFaults,
     pub latency: Judged,
     pub last_ack: Duration,
     pub first_error: Option<String>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct FleetTally {
+    pub push: Timing,
+    pub notifications: u64,
+    pub fetches: u64,
 }
 
 impl Calls {
@@ -95,6 +104,11 @@ impl Calls {
 }
 
 impl Tally {
+    pub fn fleet(&mut self, number: u32) -> &mut FleetTally {
+        self.fleets.resize_with(self.fleets.len().max(number as usize + 1), FleetTally::default);
+        &mut self.fleets[number as usize]
+    }
+
     /// Counts one pair of an acknowledged publish, and returns its latency, as measured and net of lag.
     pub fn pair(&mut self, sent: &Sent, acked_at: Duration, reached: Reached) -> (Duration, Duration) {
         *match reached.delivered_by {
@@ -120,6 +134,7 @@ impl Tally {
         let lag = (sent.lag + reached.lag).min(latency);
         self.push.record(latency, lag);
         self.lag.record(lag);
+        self.fleet(reached.fleet).push.record(latency);
         self.faults.pushed(sent.arrival.planned, latency);
         self.timeline.pushed(sent.arrival.planned, latency);
         (latency, latency - lag)

@@ -183,7 +183,7 @@ impl<'a> Conductor<'a> {
         let own_cost = own_meter.cost(window.length(), &accounts);
         result.generator = Some(window.report(client_threads(scenario), own_cost, &schedule_lag, &accounts));
         if self.fleet.is_some() {
-            accounts.checks.deaf = Some(self.last_call(&nodes, &recorder, &mut result.warnings).await);
+            accounts.checks.deaf = Some(self.last_call(&nodes, &recorder, &mut result.breakdowns).await);
         }
         result.enter(accounts);
         Ok(())
@@ -191,14 +191,14 @@ impl<'a> Conductor<'a> {
 
     /// Publishes every key once more, and returns how many subscriptions miss it. It comes after the final
     /// read, because it would cover up a lost write.
-    async fn last_call(&self, nodes: &Nodes, recorder: &Recorder, warnings: &mut Vec<String>) -> u64 {
+    async fn last_call(&self, nodes: &Nodes, recorder: &Recorder, breakdowns: &mut Vec<String>) -> u64 {
         let deadline = self.clock.now() + self.scenario.drain.0.max(LAST_CALL_PATIENCE);
         let is_rolled_out =
             |set: &&String| self.scenario.rollouts.values().any(|rollout| rollout.configs == **set);
         for set in self.scenario.configs.keys().filter(|set| !is_rolled_out(set)) {
             while let Err(error) = nodes.write(self.plan.set(set), &Version::Formal, Some(LAST_CALL)).await {
                 if self.clock.now() >= deadline {
-                    warnings.push(format!("no publish worked after the faults: {error}"));
+                    breakdowns.push(format!("no publish worked after the faults: {error}"));
                     break;
                 }
                 tokio::time::sleep(LAST_CALL_POLL).await;
@@ -287,7 +287,8 @@ impl<'a> Conductor<'a> {
         pacer::offer(schedule, self.clock, arrivals, recorder.reporter())
     }
 
-    pub async fn clean_up(mut self, warnings: &mut Vec<String>) {
+    pub async fn clean_up(mut self, result: &mut RunResult) {
+        let warnings = &mut result.warnings;
         self.observer.announce(Phase::CleaningUp);
         if let Some(senders) = self.senders {
             self.writes_may_land =
@@ -296,6 +297,10 @@ impl<'a> Conductor<'a> {
         // Before the keys go, or their removal would be one more push storm.
         self.fleet = None;
         self.heals.run_all(self.scenario.cluster.ready_timeout.0, warnings).await;
+        self.network.iter().for_each(|network| network.open_all());
+        if let Some(cluster) = self.cluster.as_ref().filter(|_| self.footprint.is_some()) {
+            warnings.extend(cluster.revive().await.err().map(|error| error.0));
+        }
         if let Some((nodes, footprint)) = self.nodes.zip(self.footprint)
             && let writes_ended = nodes.writes_end(INTERRUPT_GRACE).await
             && let Err(error) = nodes.remove(&footprint, self.writes_may_land || !writes_ended).await
@@ -306,7 +311,7 @@ impl<'a> Conductor<'a> {
             ));
         }
         if let Some(cluster) = self.cluster {
-            cluster.shut_down(warnings).await;
+            result.breakdowns.extend(cluster.shut_down().await);
         }
     }
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::process::Command;
 
 use super::RunError;
-use super::gate::Cut;
+use super::gate::{Cut, Gate};
 use super::launcher::OwnCluster;
 use super::network::Network;
 use super::nodes::Nodes;
@@ -46,7 +46,7 @@ impl Heals {
 
 async fn exec(words: &[String], patience: Duration) -> Result<(), RunError> {
     let Some((program, arguments)) = words.split_first() else { return Ok(()) };
-    match Process::start(Command::new(program).args(arguments))?.end(patience).await {
+    match Process::start(Command::new(program).args(arguments))?.finish(patience).await {
         Some(status) if status.success() => Ok(()),
         Some(status) => Err(RunError(format!("{program} ended with {status}"))),
         None => Err(RunError(format!("{program} did not end within cluster.ready_timeout"))),
@@ -67,26 +67,30 @@ impl Saboteur<'_> {
     async fn run(&self, index: usize, fault: &Fault) -> Result<(), RunError> {
         let (clock, node) = (self.clock, fault.node.unwrap_or(0) as usize);
         let record = |observation| self.recorder.with(|ledger| ledger.record(observation));
-        let begin = || record(Observation::FaultBegan { fault: index, at: clock.now() });
-        let heal_time = fault.heals_at(self.scenario).map(|at| self.start + at.0);
-        let until_healing = || clock.sleep_until(heal_time.unwrap_or_default());
+        let length = fault.heals_at(self.scenario).map(|end| end.0 - fault.at.0);
+        // Returns the wait until it heals. A fault that begins late still lasts its whole length.
+        let begin = || {
+            record(Observation::FaultBegan { fault: index, at: clock.now() });
+            tokio::time::sleep(length.unwrap_or_default())
+        };
         clock.sleep_until(self.start + fault.at.0).await;
         let mut boot = None;
         match (fault.kind, self.cluster) {
             (FaultKind::Kill | FaultKind::Restart, Some(cluster)) => {
                 let mut running = cluster.take(node).await;
                 self.nodes.keep_last_stats(node).await;
-                begin();
+                let healing = begin();
                 cluster
                     .stop(
+                        node,
                         &mut running,
                         if fault.kind == FaultKind::Kill { Signal::SIGKILL } else { Signal::SIGTERM },
                     )
                     .await;
-                if heal_time.is_none() {
+                if length.is_none() {
                     return Ok(());
                 }
-                until_healing().await;
+                healing.await;
                 if !fault.command.is_empty() {
                     running.command.clone_from(&fault.command);
                 }
@@ -94,9 +98,9 @@ impl Saboteur<'_> {
             }
             (FaultKind::Pause, Some(cluster)) => {
                 let running = cluster.take(node).await;
-                begin();
+                let healing = begin();
                 cluster.pause(&running).await?;
-                until_healing().await;
+                healing.await;
                 running.process.iter().for_each(|process| process.signal(Signal::SIGCONT));
             }
             (FaultKind::Kill | FaultKind::Restart | FaultKind::Pause, None) => {
@@ -104,7 +108,7 @@ impl Saboteur<'_> {
             }
             (FaultKind::Partition | FaultKind::DatabaseDown | FaultKind::Disconnect, _) => {
                 let gates = self.network.gates_of(fault);
-                begin();
+                let healing = begin();
                 gates.iter().for_each(|gate| {
                     gate.close(if fault.silent || fault.kind == FaultKind::Partition {
                         Cut::Silent
@@ -112,8 +116,16 @@ impl Saboteur<'_> {
                         Cut::Reset
                     })
                 });
-                until_healing().await;
+                healing.await;
+                // The ledger must know before any client gets through.
+                record(Observation::FaultHealed { fault: index, at: clock.now(), boot });
                 gates.iter().for_each(|gate| gate.open());
+                if fault.kind != FaultKind::Disconnect && !gates.iter().any(Gate::was_used) {
+                    return Err(RunError(
+                        "it cut nothing: the servers use neither {peers} nor CONFSTORM_DATABASE".to_owned(),
+                    ));
+                }
+                return Ok(());
             }
             (FaultKind::Exec, cluster) => {
                 let fill_in = |word: &String| {
@@ -123,9 +135,9 @@ impl Saboteur<'_> {
                     [&fault.command, &fault.heal].map(|words| words.iter().map(fill_in).collect::<Vec<_>>());
                 let patience = self.scenario.cluster.ready_timeout.0;
                 self.owed.0.lock().push(heal.clone());
-                begin();
+                let healing = begin();
                 exec(&command, patience).await?;
-                until_healing().await;
+                healing.await;
                 exec(&heal, patience).await?;
                 self.owed.0.lock().extract_if(.., |owed| *owed == heal).next();
             }

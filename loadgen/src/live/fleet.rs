@@ -16,7 +16,7 @@ use tokio::sync::watch;
 
 use super::lane::{LagGauge, Lane};
 use super::recorder::Reporter;
-use crate::ledger::{Fetch, Lateness, Observation};
+use crate::ledger::{Fetch, LEFT_BY_PLAN, Lateness, Observation};
 use crate::plan::Plan;
 
 pub struct Fleet {
@@ -53,7 +53,10 @@ impl Fleet {
             lane.runtime.spawn(async move {
                 for index in (thread..shared.plan.members.len()).step_by(threads) {
                     let member = &shared.plan.members[index];
-                    let (first, start) = (index % servers.count(), started + member.starts_after);
+                    let (first, start) = (
+                        member.fleet.node.map_or(index, |node| node as usize) % servers.count(),
+                        started + member.starts_after,
+                    );
                     let mut client =
                         Client::new(member.profile.clone(), servers.count(), first, member.seed, start);
                     client.set_origin(member.origin.clone());
@@ -142,15 +145,15 @@ impl Host for Subscriber {
                 let lateness = Lateness { thread: shared.thread, total: shared.gauge.lateness(at) };
                 Observation::Fetched(Fetch { subscription, learned_at, at, seen, trigger, lateness })
             }
-            Event::Stumbled { reason } => Observation::Stumbled { reason },
-            Event::Denied { refusal, .. } => Observation::Stumbled { reason: refusal.to_string().into() },
+            Event::Stumbled { reason } => Observation::Stumbled { at, reason },
+            Event::Denied { refusal, .. } => Observation::Stumbled { at, reason: refusal.to_string().into() },
             Event::Answer { .. } | Event::Leaving => return,
         });
     }
 
     fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<Option<Input>> {
         match self.departures.as_mut().map(|departures| departures.poll_next_unpin(cx)) {
-            Some(Poll::Ready(Some(()))) => Poll::Ready(Some(Input::Disconnected("it left by plan".into()))),
+            Some(Poll::Ready(Some(()))) => Poll::Ready(Some(Input::Disconnected(LEFT_BY_PLAN.into()))),
             _ => Poll::Pending,
         }
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::Uri;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -19,11 +20,12 @@ pub enum Cut {
     Silent,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Default)]
 struct Position {
     /// Faults that hold it shut.
     holders: u32,
     last_cut: Option<Cut>,
+    was_used: AtomicBool,
 }
 
 /// One switch for any number of proxies, which end with its last clone.
@@ -34,7 +36,7 @@ impl Gate {
     /// Cuts every link for good, and new ones too until [`Self::open`].
     pub fn close(&self, cut: Cut) {
         self.0.send_modify(|position| {
-            *position = Position { holders: position.holders + 1, last_cut: Some(cut) }
+            (position.holders, position.last_cut) = (position.holders + 1, Some(cut))
         });
     }
 
@@ -44,6 +46,11 @@ impl Gate {
             position.holders = position.holders.saturating_sub(1);
             false
         });
+    }
+
+    /// Whether anyone has ever connected to it.
+    pub fn was_used(&self) -> bool {
+        self.0.borrow().was_used.load(Ordering::Relaxed)
     }
 
     /// Starts a proxy on the current runtime, and returns its port on 127.0.0.1.
@@ -94,6 +101,7 @@ async fn link(
     mut gate: watch::Receiver<Position>,
 ) -> io::Result<()> {
     let mut server = None;
+    gate.borrow().was_used.store(true, Ordering::Relaxed);
     if gate.borrow_and_update().holders == 0 {
         let server = server.insert(TcpStream::connect(upstream).await?);
         client.set_nodelay(true).and(server.set_nodelay(true))?;

@@ -1,7 +1,9 @@
 //! The servers that a run starts, each in a process of its own with a data directory that lasts for the run.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -25,6 +27,7 @@ pub struct OwnCluster {
     /// Every process that it has started.
     pub pids: Arc<Mutex<Vec<u32>>>,
     nodes: Vec<Node>,
+    breakdowns: Mutex<Vec<String>>,
     patience: Duration,
     /// The database, if the nodes share a SQLite file.
     shared_file: Option<PathBuf>,
@@ -55,8 +58,7 @@ impl OwnCluster {
         let (cluster, directory) =
             (&scenario.cluster, tempfile::Builder::new().prefix("confstorm-").tempdir()?);
         let path = |name: &str| directory.path().join(name).display().to_string();
-        std::fs::write(path("settings.toml"), cluster.settings.to_string())?;
-        let login = cluster.settings.contains_key("auth").then(|| Login {
+        let login = cluster.setting_names().any(|name| name == "auth").then(|| Login {
             user: "nacos".to_owned(),
             password: format!("{:032x}", rand::random::<u128>()),
         });
@@ -77,8 +79,15 @@ impl OwnCluster {
         }
         let mut command = cluster.command.clone();
         if command.is_empty() {
-            let arguments =
-                ["serve", "--port", "{port}", "--data-dir", "{data_dir}", "--config", &path("settings.toml")];
+            let arguments = [
+                "serve",
+                "--port",
+                "{port}",
+                "--data-dir",
+                "{data_dir}",
+                "--config",
+                "{data_dir}/settings.toml",
+            ];
             command = [&*program.to_string_lossy()].into_iter().chain(arguments).map(str::to_owned).collect();
             environment.push(("RUST_LOG", "warn".to_owned()));
         }
@@ -105,6 +114,9 @@ impl OwnCluster {
             );
             let data_dir = path(&format!("node-{index}"));
             std::fs::create_dir(&data_dir)?;
+            if cluster.command.is_empty() {
+                std::fs::write(format!("{data_dir}/settings.toml"), cluster.settings_of(index).to_string())?;
+            }
             let fields = [
                 ("{port}", port.to_string()),
                 ("{grpc_port}", (port + GRPC_PORT_OFFSET).to_string()),
@@ -131,6 +143,7 @@ impl OwnCluster {
         Ok(Self {
             target,
             pids: Arc::default(),
+            breakdowns: Mutex::default(),
             nodes,
             patience: cluster.ready_timeout.0,
             shared_file,
@@ -202,11 +215,32 @@ impl OwnCluster {
         }
     }
 
-    pub async fn stop(&self, running: &mut Running, signal: Signal) {
-        if let Some(process) = running.process.take() {
-            process.signal(signal);
-            process.end(self.patience).await;
+    pub async fn stop(&self, node: usize, running: &mut Running, signal: Signal) {
+        let Some(mut process) = running.process.take() else { return };
+        let ended_before = process.exit_status();
+        process.signal(signal);
+        // A JVM reports SIGTERM as exit code 143.
+        let is_orderly = |status: ExitStatus| {
+            matches!(status.code(), Some(0 | 143)) || status.signal() == Some(signal as i32)
+        };
+        let breakdown = match (ended_before, process.end(self.patience).await) {
+            (Some(status), _) => format!("node {node} of the server ended by itself ({status})"),
+            (None, Some(status)) if is_orderly(status) => return,
+            (None, Some(status)) => format!("node {node} failed as it stopped ({status})"),
+            (None, None) => format!("node {node} did not stop within cluster.ready_timeout"),
+        };
+        self.breakdowns.lock().push(breakdown);
+    }
+
+    /// Sees that a node runs and none is paused, for a run that has keys to remove.
+    pub async fn revive(&self) -> Result<(), RunError> {
+        for node in 0..self.nodes.len() {
+            self.take(node).await.process.iter().for_each(|process| process.signal(Signal::SIGCONT));
         }
+        if !self.alive().await.contains(&true) {
+            self.start(0, &mut *self.take(0).await).await?;
+        }
+        Ok(())
     }
 
     /// A node that froze while it held SQLite's lock would hold it until it woke, so the lock is taken first.
@@ -239,14 +273,11 @@ impl OwnCluster {
         .await
     }
 
-    /// Their data goes with them, so they are simply killed.
-    pub async fn shut_down(&self, warnings: &mut Vec<String>) {
+    /// Their data goes with them, so they are simply killed. Returns what went wrong with any of their processes.
+    pub async fn shut_down(&self) -> Vec<String> {
         for node in 0..self.nodes.len() {
-            let mut running = self.take(node).await;
-            let status = running.process.as_mut().and_then(Process::exit_status);
-            warnings
-                .extend(status.map(|status| format!("node {node} of the server ended by itself ({status})")));
-            self.stop(&mut running, Signal::SIGKILL).await;
+            self.stop(node, &mut *self.take(node).await, Signal::SIGKILL).await;
         }
+        std::mem::take(&mut self.breakdowns.lock())
     }
 }

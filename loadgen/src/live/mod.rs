@@ -108,11 +108,13 @@ pub async fn run(
         outcome = conductor.conduct(servers, &mut result) => outcome,
         () = interrupt => Err(RunError("the run was interrupted".to_owned()).into()),
     };
+    conductor.clean_up(&mut result).await;
     match outcome {
         Ok(()) => crate::verdict::judge(&mut result),
-        Err(Abort { verdict, reason }) => (result.verdict, result.reasons) = (verdict, vec![reason]),
+        Err(Abort { verdict, reason }) => {
+            (result.verdict, result.reasons) = (verdict, [vec![reason], result.breakdowns.clone()].concat())
+        }
     }
-    conductor.clean_up(&mut result.warnings).await;
     result
 }
 

@@ -91,6 +91,11 @@ impl Network {
         addresses.iter().enumerate().map(routed).collect()
     }
 
+    /// For a run that ends in the middle of a fault.
+    pub fn open_all(&self) {
+        self.faults.iter().flat_map(|fault| self.gates_of(fault)).for_each(|gate| gate.open());
+    }
+
     pub fn gates_of(&self, fault: &Fault) -> Vec<Gate> {
         self.gates
             .lock()

@@ -33,7 +33,7 @@ impl Limits {
 pub fn preflight(scenario: &Scenario, servers: &Servers, limits: Limits) -> Result<(), Problem> {
     let nodes = match servers {
         Servers::Own { .. } => check_own_cluster(scenario).map(|()| scenario.cluster.nodes.into())?,
-        Servers::Targets { .. } if !scenario.cluster.settings.is_empty() => {
+        Servers::Targets { .. } if scenario.cluster.setting_names().next().is_some() => {
             let message = "settings are for a server that the run starts, and a --target is already running";
             return Err(Problem::new(
                 &["cluster", "settings"],
@@ -60,6 +60,8 @@ pub fn preflight(scenario: &Scenario, servers: &Servers, limits: Limits) -> Resu
     };
     let loads =
         scenario.loads().map(|(operation, name, load)| ([operation.table(), name, "node"], load.node));
+    let loads =
+        loads.chain(scenario.clients.iter().map(|(name, fleet)| (["clients", name, "node"], fleet.node)));
     for (path, node) in
         loads.chain(scenario.faults.iter().map(|(name, fault)| (["faults", name, "node"], fault.node)))
     {
@@ -71,6 +73,13 @@ pub fn preflight(scenario: &Scenario, servers: &Servers, limits: Limits) -> Resu
     for (name, fault) in &scenario.faults {
         check_fault(fault, servers, nodes)
             .map_err(|(message, hint)| Problem::new(&["faults", name, "kind"], message, hint))?;
+    }
+    if scenario.faults.values().filter(|fault| fault.heals_at(scenario).is_none()).count() as u64 >= nodes {
+        return Err(Problem::new(
+            &["faults"],
+            "no node would be left to check at the end",
+            "give a kill a `for`",
+        ));
     }
     check_sockets(scenario, nodes, servers.probes(scenario), limits)
 }
@@ -97,7 +106,8 @@ fn check_fault(fault: &Fault, servers: &Servers, nodes: u64) -> Result<(), (&'st
 }
 
 fn check_own_cluster(scenario: &Scenario) -> Result<(), Problem> {
-    if !scenario.cluster.command.is_empty() && (scenario.cluster.tls || !scenario.cluster.settings.is_empty())
+    if !scenario.cluster.command.is_empty()
+        && (scenario.cluster.tls || scenario.cluster.setting_names().next().is_some())
     {
         return Err(Problem::new(
             &["cluster", "command"],
@@ -105,7 +115,7 @@ fn check_own_cluster(scenario: &Scenario) -> Result<(), Problem> {
             "put them in the command",
         ));
     }
-    if scenario.cluster.settings.contains_key("tls") {
+    if scenario.cluster.setting_names().any(|set| set == "tls") {
         return Err(Problem::new(
             &["cluster", "settings", "tls"],
             "the run makes its own certificate",
@@ -114,7 +124,7 @@ fn check_own_cluster(scenario: &Scenario) -> Result<(), Problem> {
     }
     match ["bind", "port", "data_dir", "database", "peers"]
         .into_iter()
-        .find(|name| scenario.cluster.settings.contains_key(*name))
+        .find(|name| scenario.cluster.setting_names().any(|set| set == *name))
     {
         Some(name) => {
             Err(Problem::new(&["cluster", "settings", name], "the run chooses this itself", "remove it"))

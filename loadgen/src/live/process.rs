@@ -69,4 +69,13 @@ impl Process {
         let _ = tokio::join!(self.child.wait(), self.watchdog.kill());
         status
     }
+
+    /// The same for a command that may leave something running on purpose: that is spared, if it succeeds.
+    pub async fn finish(mut self, patience: Duration) -> Option<ExitStatus> {
+        match tokio::time::timeout(patience, self.child.wait()).await {
+            Ok(Ok(status)) if status.success() => self.watchdog.kill().await.ok().map(|()| status),
+            Ok(Ok(status)) => self.end(Duration::ZERO).await.or(Some(status)),
+            _ => self.end(Duration::ZERO).await,
+        }
+    }
 }

@@ -1,21 +1,11 @@
 //! A fault's lines on the screen.
 
-use super::words::{counted, decimal, grouped};
-use crate::result::{FaultOutcome, Latency, Percentile};
+use super::words::{counted, decimal, figure, grouped};
+use crate::result::{FaultOutcome, Percentile};
 use crate::scenario::Fault;
 
 pub fn spread(clients: &[u64]) -> String {
     clients.iter().map(|&count| grouped(count)).collect::<Vec<_>>().join(" / ")
-}
-
-fn figure(latency: &Option<Latency>, percentile: Percentile) -> String {
-    latency.as_ref().map_or_else(
-        || "-".to_owned(),
-        |latency| {
-            let value = if percentile == Percentile::Max { latency.max } else { latency.p99 };
-            format!("{}{}", if latency.censored.contains(&percentile) { ">" } else { "" }, decimal(value))
-        },
-    )
 }
 
 pub fn lines(name: &str, fault: &Fault, outcome: &FaultOutcome) -> Vec<String> {
@@ -32,7 +22,7 @@ pub fn lines(name: &str, fault: &Fault, outcome: &FaultOutcome) -> Vec<String> {
     )];
     if outcome.cut_off > 0 {
         let [notice, reconnect, current] = [&outcome.notice_ms, &outcome.reconnect_ms, &outcome.current_ms]
-            .map(|latency| figure(latency, Percentile::Max));
+            .map(|latency| figure(latency.as_ref(), Percentile::Max));
         lines.push(format!("  cut off {}; the last noticed after {notice} ms, reconnected after {reconnect}, was current after {current}", counted(outcome.cut_off, "client")));
         lines.push(format!(
             "  up to {} reconnects in a second; clients by node {}, then {}",
@@ -42,7 +32,7 @@ pub fn lines(name: &str, fault: &Fault, outcome: &FaultOutcome) -> Vec<String> {
         ));
     }
     let [before, during, after] = [&outcome.push_before_ms, &outcome.push_during_ms, &outcome.push_after_ms]
-        .map(|latency| figure(latency, Percentile::P99));
+        .map(|latency| figure(latency.as_ref(), Percentile::P99));
     lines.push(format!("  push p99 in ms: {before} before, {during} during, {after} after"));
     lines
 }

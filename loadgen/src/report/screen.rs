@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::words::{counted, decimal, grouped, percent};
-use crate::result::{Calls, Cost, Latency, Percentile, RolloutStep, RunResult};
+use super::words::{counted, decimal, figure, grouped, percent};
+use crate::result::{Calls, Cost, FleetOutcome, Latency, Percentile, RolloutStep, RunResult};
 
 /// Plain text, for a terminal or a CI log.
 pub struct Screen<'a>(pub &'a RunResult);
@@ -23,6 +23,7 @@ impl Display for Screen<'_> {
             ("Publishes", result.publish.iter().filter_map(|publish| calls(&publish.calls)).collect()),
             ("Reads", result.read.iter().filter_map(calls).collect()),
             ("Ledger", self.ledger().unwrap_or_default()),
+            ("Fleets", self.fleets()),
             ("Rollouts", self.rollouts()),
             ("Faults", self.faults()),
             ("Checks", self.checks().into_iter().collect()),
@@ -109,6 +110,18 @@ impl Screen<'_> {
             ),
             format!("delivered by push {pushed}, retry {retry}, reconnect {reconnect}, resync {resync}"),
         ])
+    }
+
+    fn fleets(&self) -> Vec<String> {
+        let width = self.0.fleets.keys().map(String::len).max().unwrap_or(0);
+        let line = |(name, fleet): (&String, &FleetOutcome)| {
+            let [p50, p99] = [Percentile::P50, Percentile::P99]
+                .map(|percentile| figure(fleet.push_latency_ms.as_ref(), percentile));
+            let (notifications, fetches) =
+                (counted(fleet.notifications, "notification"), counted(fleet.fetches, "fetch"));
+            format!("{name:<width$}  push p50 {p50} ms, p99 {p99} ms; {notifications}, {fetches}")
+        };
+        self.0.fleets.iter().filter(|_| self.0.fleets.len() > 1).map(line).collect()
     }
 
     fn rollouts(&self) -> Vec<String> {
@@ -251,29 +264,15 @@ impl Screen<'_> {
 
 fn figures(latency: &Latency) -> String {
     use Percentile::{Max, P50, P90, P99, P999};
-    let figures = [
-        (P50, latency.p50),
-        (P90, latency.p90),
-        (P99, latency.p99),
-        (P999, latency.p999),
-        (Max, latency.max),
-    ];
-    let cell = |(percentile, value)| {
-        let mark = if latency.censored.contains(&percentile) { ">" } else { "" };
-        format!("{:>9}", format!("{mark}{}", decimal(value)))
-    };
-    figures.map(cell).concat()
+    [P50, P90, P99, P999, Max].map(|percentile| format!("{:>9}", figure(Some(latency), percentile))).concat()
 }
 
 fn calls(calls: &Calls) -> Option<String> {
     let [planned, acked, failed, unknown, unsent] =
         [calls.planned, calls.acked, calls.failed, calls.unknown, calls.unsent].map(grouped);
     let rate = decimal(calls.per_s?);
-    let excused = if calls.during_faults > 0 {
-        format!("; {} met a fault", grouped(calls.during_faults))
-    } else {
-        String::new()
-    };
+    let excused = calls.during_faults.failed + calls.during_faults.unknown;
+    let excused = if excused > 0 { format!("; {} met a fault", grouped(excused)) } else { String::new() };
     Some(format!(
         "{planned} planned = {acked} acked + {failed} failed + {unknown} unknown + {unsent} unsent; {rate} a second{excused}"
     ))

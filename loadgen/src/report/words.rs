@@ -1,5 +1,7 @@
 //! Numbers as people read them.
 
+use crate::result::{Latency, Percentile};
+
 /// `1234567` as `1,234,567`.
 pub fn grouped(number: u64) -> String {
     match number {
@@ -38,4 +40,18 @@ pub fn percent(part: f64, whole: f64) -> String {
 /// A server's text, made fit for a terminal.
 pub fn printable(text: &str) -> String {
     text.chars().filter(|c| !c.is_control()).take(200).collect()
+}
+
+/// One figure of a latency, with `>` before a lower bound.
+pub fn figure(latency: Option<&Latency>, percentile: Percentile) -> String {
+    let Some(latency) = latency else { return "-".to_owned() };
+    let value = match percentile {
+        Percentile::P50 => latency.p50,
+        Percentile::P90 => latency.p90,
+        Percentile::P99 => latency.p99,
+        Percentile::P999 => latency.p999,
+        Percentile::Max => latency.max,
+        Percentile::Mean => latency.mean,
+    };
+    format!("{}{}", if latency.censored.contains(&percentile) { ">" } else { "" }, decimal(value))
 }

@@ -44,12 +44,18 @@ pub struct Calls {
     pub unsent: u64,
     /// Those of `failed` and `unknown` that met a fault. They are reported, and fail no run.
     #[serde(default)]
-    pub during_faults: u64,
+    pub during_faults: DuringFaults,
     /// Acknowledged calls a second, until the last of them or the end of the duration.
     pub per_s: Option<f64>,
     /// From the planned send to the answer. Failed calls are left out.
     pub latency_ms: Option<Latency>,
     pub first_error: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+pub struct DuringFaults {
+    pub failed: u64,
+    pub unknown: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -149,4 +155,12 @@ pub struct RolloutStep {
     pub settled_ms: Option<f64>,
     /// Why its writes failed.
     pub error: Option<String>,
+}
+
+/// One timed fleet's part of `push` and `merge`.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct FleetOutcome {
+    pub push_latency_ms: Option<Latency>,
+    pub notifications: u64,
+    pub fetches: u64,
 }

@@ -15,7 +15,10 @@ use serde::{Deserialize, Serialize};
 
 pub use cost::{Cost, Generator, Machine, NetOfLag, Server};
 pub use faults::{FaultOutcome, Second};
-pub use load::{Calls, Causes, Checks, Clients, Latency, Percentile, Phases, Publishes, Push, RolloutStep};
+pub use load::{
+    Calls, Causes, Checks, Clients, DuringFaults, FleetOutcome, Latency, Percentile, Phases, Publishes, Push,
+    RolloutStep,
+};
 pub use metrics::{metric_paths, schema};
 pub use stages::{Merge, MergeStage, Retry, RetryStage, Stages, add_server_counts};
 
@@ -35,6 +38,9 @@ pub struct RunResult {
     pub reasons: Vec<String>,
     /// What a reader should know, though it did not decide the verdict.
     pub warnings: Vec<String>,
+    /// Nodes that crashed or would not stop, and writes that never worked again after a fault. Each fails the run.
+    #[serde(default)]
+    pub breakdowns: Vec<String>,
     pub thresholds: Vec<ThresholdOutcome>,
     pub mode: Mode,
     pub seed: u64,
@@ -52,6 +58,8 @@ pub struct RunResult {
     pub publish: Option<Publishes>,
     pub read: Option<Calls>,
     pub push: Option<Push>,
+    #[serde(default)]
+    pub fleets: BTreeMap<String, FleetOutcome>,
     pub merge: Option<Merge>,
     pub retry: Option<Retry>,
     #[serde(default)]
@@ -124,6 +132,7 @@ impl RunResult {
             verdict: Verdict::Error,
             reasons: Vec::new(),
             warnings: Vec::new(),
+            breakdowns: Vec::new(),
             thresholds: Vec::new(),
             mode: Mode::Live,
             seed: scenario.seed,
@@ -135,6 +144,7 @@ impl RunResult {
             publish: None,
             read: None,
             push: None,
+            fleets: BTreeMap::new(),
             merge: None,
             retry: None,
             rollouts: BTreeMap::new(),
@@ -164,7 +174,10 @@ impl RunResult {
             let change = format!("from {first} ms in the first third to {last} ms in the last");
             self.warnings.push(format!("latency was still falling, {change}: use a longer warmup"));
         }
-        let Accounts { publish, read, push, merge, retry, checks, clients, faults, timeline, .. } = accounts;
+        let Accounts { publish, read, push, merge, retry, checks, clients, faults, fleets, timeline, .. } =
+            accounts;
+        let fleets = self.scenario.clients.keys().cloned().zip(fleets);
+        self.fleets = fleets.filter(|(_, fleet)| fleet.push_latency_ms.is_some()).collect();
         let faults = self
             .scenario
             .faults

@@ -55,6 +55,11 @@ pub fn check(scenario: &Scenario) -> Result<(), Problem> {
         check_rollout(scenario, rollout).map_err(|problem| problem.under(&["rollouts", name]))?;
     }
     within(&["cluster", "nodes"], scenario.cluster.nodes, 1..=MAX_NODES)?;
+    within(
+        &["cluster", "node_settings"],
+        scenario.cluster.node_settings.len(),
+        0..=scenario.cluster.nodes as usize,
+    )?;
     within(&["faults"], scenario.faults.len(), 0..=MAX_FAULTS)?;
     for (name, fault) in &scenario.faults {
         fault.check(scenario).map_err(|problem| problem.under(&["faults", name]))?;

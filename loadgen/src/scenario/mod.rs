@@ -121,6 +121,24 @@ pub struct Cluster {
     /// Settings of `confstorm serve`.
     #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     pub settings: Table,
+    /// By node: settings that replace the top-level entries of the same name in `settings`.
+    #[schemars(with = "Vec<BTreeMap<String, serde_json::Value>>")]
+    pub node_settings: Vec<Table>,
+}
+
+impl Cluster {
+    pub fn settings_of(&self, node: usize) -> Table {
+        self.settings
+            .clone()
+            .into_iter()
+            .chain(self.node_settings.get(node).cloned().unwrap_or_default())
+            .collect()
+    }
+
+    /// The top-level names that are set for any node.
+    pub fn setting_names(&self) -> impl Iterator<Item = &str> {
+        self.node_settings.iter().chain([&self.settings]).flat_map(Table::keys).map(String::as_str)
+    }
 }
 
 impl Default for Cluster {
@@ -131,6 +149,7 @@ impl Default for Cluster {
             ready_timeout: Span::secs(180),
             tls: false,
             settings: Table::new(),
+            node_settings: Vec::new(),
         }
     }
 }
@@ -166,6 +185,8 @@ pub struct Fleet {
     pub listens: u32,
     #[serde(default)]
     pub sdk: Sdk,
+    /// The clients start on this node, counted from 0, and not on each in turn.
+    pub node: Option<u32>,
     /// The addresses that the clients declare, in turn. The default is 127.0.0.1.
     pub ips: Option<Network>,
     /// The clients ask for this tag's versions.

@@ -36,6 +36,8 @@ pub struct Report {
     pub revision: u64,
     pub streams: u64,
     pub ready: bool,
+    /// Whether it follows the database. Clients that are sent to one that does not may go back in time.
+    pub current: bool,
 }
 
 impl Report {
@@ -46,6 +48,7 @@ impl Report {
             revision: state.writes.node().applied().0,
             streams: state.sessions.streams(),
             ready: state.health.unready().is_none(),
+            current: !state.health.database_down.get(),
         }
     }
 }
@@ -60,6 +63,10 @@ pub struct Member {
 }
 
 impl Member {
+    fn is_current(&self) -> bool {
+        self.report.as_ref().is_some_and(|report| report.current)
+    }
+
     /// In Nacos's words.
     pub fn condition(&self) -> &'static str {
         match (self.misses, &self.report) {

@@ -31,7 +31,10 @@ async fn send_away(links: &[Arc<Link>], per_second: f64, homes: &[Member]) {
 /// Takes no new clients from here on. It returns at once if no other node is up.
 pub async fn hand_over(state: &State) {
     state.health.leaving.set(true);
-    let homes: Vec<Member> = state.members.up().into_iter().map(|(_, member)| member).collect();
+    let mut homes: Vec<Member> = state.members.up().into_iter().map(|(_, member)| member).collect();
+    if homes.iter().any(Member::is_current) {
+        homes.retain(Member::is_current);
+    }
     if homes.is_empty() {
         return;
     }
@@ -55,6 +58,7 @@ pub async fn rebalance(state: Arc<State>) {
             state.sessions.stream_links(),
             state.members.up().into_iter().map(|(_, member)| member).collect::<Vec<_>>(),
         );
+        homes.retain(Member::is_current);
         let average =
             (homes.iter().map(streams).sum::<f64>() + links.len() as f64) / (homes.len() + 1) as f64;
         homes.retain(|member| streams(member) < average * (1.0 - TOLERANCE));

@@ -45,6 +45,7 @@ pub async fn keep_in_touch(state: Arc<State>, peer: usize) {
 fn note(state: &State, peer: usize, report: Result<Report, String>, is_self: bool) {
     let member = &mut state.members.known.lock()[peer];
     let (was, old_boot) = (member.condition(), member.report.as_ref().map(|report| report.boot_id.clone()));
+    let was_current = member.is_current();
     let error = report.as_ref().err().cloned();
     match report {
         Ok(report) => (member.report, member.misses, member.is_self) = (Some(report), 0, is_self),
@@ -56,7 +57,10 @@ fn note(state: &State, peer: usize, report: Result<Report, String>, is_self: boo
         tracing::info!(peer = %member.address, error, "a member is {is}");
     }
     // A first start of all nodes is no return, and nor is a missed heartbeat.
-    if is == "UP" && (was == "DOWN" || old_boot.is_some() && (restarted || was == "STARTING")) {
+    if is == "UP"
+        && (was == "DOWN"
+            || old_boot.is_some() && (restarted || was == "STARTING" || member.is_current() && !was_current))
+    {
         state.members.returned.notify_one();
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use axum::extract::{ConnectInfo, Request};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use confstorm_core::{Action, Write, WriteError};
+use confstorm_core::{Action, CANNOT_TELL, Write, WriteError};
 use confstorm_proto::{ConfigKey, Tag};
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
@@ -183,6 +183,11 @@ impl Call {
         crate::cluster::ask_all(&self.state, &format!("{path}?{query}")).await
     }
 
+    /// For an answer that would pass off a dump as all that there is.
+    pub fn require_whole_table(&self) -> Result<(), ApiError> {
+        if self.state.table.is_stale() { Err(ApiError::Unavailable(CANNOT_TELL)) } else { Ok(()) }
+    }
+
     /// Only off the runtime. While the database is down, it fails at once.
     pub fn store(&self) -> Result<MutexGuard<'_, Store>, ApiError> {
         match self.state.health.database_down.get() {
@@ -215,6 +220,7 @@ impl Call {
             let (state, mut store) = (&call.state, call.store()?);
             let changed = change(&mut store)?;
             store.accounts()?.into_iter().for_each(|accounts| state.auth.install(accounts));
+            drop(store);
             state.writes.replicate(|replication| replication.announce(state.clock.now()));
             state.writes.announced.send_replace(());
             Ok(changed)

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use axum::body::Body;
 use axum::response::Response;
-use confstorm_core::{Action, CANNOT_TELL, Reader};
+use confstorm_core::{Action, Reader};
 use confstorm_proto::{Details, Document, HeldMd5, Publication, TAG_HEADER, Tag, Variant, known_type};
 use futures_util::future::try_join_all;
 use http::header::{
@@ -22,8 +22,7 @@ pub async fn read(call: Call) -> Reply {
     let _timed = Stopwatch::start(&call.state, HttpCall::Read);
     let (key, tag, ip) = (call.key(Access::Read)?, call.tag()?, call.client_ip());
     let reader = Reader { ip: &ip, tag: tag.as_ref().map(Tag::as_str), header_tag: call.header(TAG_HEADER) };
-    let missing =
-        if call.state.table.is_stale() { ApiError::Unavailable(CANNOT_TELL) } else { ApiError::NoSuchConfig };
+    let missing = call.require_whole_table().err().unwrap_or(ApiError::NoSuchConfig);
     let document = call.state.table.read(&key, |config| Some(config.select(reader)?.document.clone()));
     let document = document.flatten().ok_or(missing)?;
     let mut response = match call.api {
@@ -82,6 +81,7 @@ pub fn forbid_caching(headers: &mut HeaderMap) {
 }
 
 pub fn details(call: &Call) -> Reply {
+    call.require_whole_table()?;
     let key = call.key(Access::Read)?;
     let found = call.state.table.version(&key, &Variant::Formal).map(|version| {
         let (document, details) = (&version.document, &version.details);
@@ -104,6 +104,7 @@ pub fn details(call: &Call) -> Reply {
 }
 
 pub fn beta(call: &Call) -> Reply {
+    call.require_whole_table()?;
     let key = call.key(Access::Read)?;
     let found = call.state.table.version(&key, &Variant::Beta).map(|version| {
         let more =
@@ -148,6 +149,7 @@ pub async fn stop_beta(call: Call) -> Reply {
 
 pub async fn remove_by_ids(call: Call) -> Reply {
     call.required("ids")?;
+    call.require_whole_table()?;
     let ids: HashSet<u64> = call.numbers("ids").collect::<Result<_, _>>()?;
     let (call, found) = call
         .off_runtime(move |call| Ok(call.state.table.find(|_, version| ids.contains(&version.created.0))))

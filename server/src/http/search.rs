@@ -51,6 +51,7 @@ pub async fn of_namespace(call: Call) -> Reply {
 
 /// The configs of the call's namespace that match all of its filters and that the caller may read, oldest first.
 pub fn find(call: &Call, wildcards: bool) -> Result<Vec<(ConfigKey, Arc<Version>)>, ApiError> {
+    call.require_whole_table()?;
     let pattern = |name| match call.optional(name) {
         Some(text) if text.len() > MAX_PATTERN_BYTES => {
             Err(ApiError::Invalid(format!("{name} is longer than {MAX_PATTERN_BYTES} bytes")))

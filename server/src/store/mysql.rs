@@ -107,7 +107,8 @@ impl Database for MySql {
         };
         // The snapshot is taken by the first plain read, and so after the lock.
         if intent == Intent::Write {
-            connection.query_drop("SELECT revision FROM head FOR UPDATE")?;
+            // Not `query_drop`, which would swallow a time-out that comes in place of the row.
+            connection.query::<i64, _>("SELECT revision FROM head FOR UPDATE")?;
         }
         Ok(())
     }

@@ -58,6 +58,11 @@ impl Sqlite {
 }
 
 fn migrate(connection: &mut Connection, path: &Path) -> Result<(), StoreError> {
+    // Usually nothing is due, and then a start need not wait for another node's lock.
+    let header = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
+    if (header("application_id")?, header("user_version")?) == (APPLICATION_ID, MIGRATIONS.len() as i32) {
+        return Ok(());
+    }
     let db = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let pragma = |name| db.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
     let is_new = pragma("schema_version")? == 0;

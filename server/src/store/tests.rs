@@ -207,6 +207,36 @@ fn a_database_that_was_restored_or_replaced_is_read_anew_before_any_write() {
 }
 
 #[test]
+fn a_restore_that_is_half_done_is_not_taken_for_an_empty_database() {
+    for database in Database::both() {
+        let mut bench = Bench::open(&database).unwrap();
+        bench.write(publish("k", "A")).unwrap();
+        database.execute("DELETE FROM version; UPDATE head SET secret = NULL");
+        assert!(matches!(bench.load(), Err(StoreError::Failed(_))) && bench.text("k").is_some());
+    }
+}
+
+#[test]
+fn a_commit_that_does_not_get_the_lock_stores_nothing() {
+    for database in Database::both() {
+        let [mut holder, mut other] = [(); 2].map(|()| Bench::open(&database).unwrap());
+        holder.store.db.begin(Intent::Write).unwrap();
+        std::thread::scope(|scope| {
+            let write = scope.spawn(|| other.write(publish("k", "A")));
+            while !write.is_finished() {
+                head(&mut *holder.store.db).unwrap();
+                std::thread::sleep(std::time::Duration::from_millis(100));
+            }
+            let outcome = write.join().unwrap();
+            assert!(
+                matches!(&outcome, Err(WriteError::NotStored(why)) if why.to_lowercase().contains("lock")),
+                "{outcome:?}"
+            );
+        });
+    }
+}
+
+#[test]
 fn accounts_and_namespaces_reach_another_node() {
     for database in Database::both() {
         let [mut one, mut other] = [(); 2].map(|()| Bench::open(&database).unwrap());

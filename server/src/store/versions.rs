@@ -99,7 +99,14 @@ fn insert(
 pub(super) fn all(db: &mut dyn Database) -> Result<Vec<Change>, StoreError> {
     let query =
         format!("SELECT {COLUMNS} FROM config CROSS JOIN version ON version.revision = config.revision");
-    db.rows(&query, &[], read_change).map(in_order)
+    let (changes, count) =
+        (db.rows(&query, &[], read_change)?, db.rows("SELECT count(*) FROM config", &[], |row| row.int(0))?);
+    if count != [changes.len() as i64] {
+        return Err(StoreError::Failed(
+            "some configs have no version, as in the middle of a restore".to_owned(),
+        ));
+    }
+    Ok(in_order(changes))
 }
 
 /// From `version`, so the cost follows the number of new writes.
