@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mysql::consts::CapabilityFlags;
 use mysql::prelude::Queryable;
-use mysql::{Conn, Opts, OptsBuilder, Value};
+use mysql::{Conn, DriverError, Opts, OptsBuilder, Value};
 
 use super::StoreError;
 use super::sql::{Cell, Database, Intent, Row, Visitor};
@@ -33,6 +33,10 @@ impl From<mysql::Error> for StoreError {
                 Self::Refused(error.message)
             }
             mysql::Error::MySqlError(error) => Self::Failed(error.message),
+            // MySQL 8 answers an unknown user with a login method that it picks at random.
+            mysql::Error::DriverError(DriverError::UnknownAuthPlugin(method)) => {
+                Self::Refused(format!("the user is unknown, or logs in by {method}, which is not supported"))
+            }
             mysql::Error::IoError(error) => Self::Failed(error.to_string()),
             other => Self::Failed(other.to_string()),
         }
