@@ -248,8 +248,7 @@ impl<'a> Conductor<'a> {
         Ok(nodes.clone())
     }
 
-    /// Connects everyone. A client that is still not current
-    /// when patience runs out stays in the count.
+    /// Connects everyone. A client that is still not current when patience runs out stays in the count.
     async fn connect(
         &mut self,
         nodes: &Nodes,
