@@ -71,9 +71,9 @@ impl Link {
         self.stopping.load(Ordering::Relaxed)
     }
 
-    /// Asks the client to connect again. False if it has no stream to ask on.
-    pub fn reset(&self, redirect: Option<(Box<str>, u16)>) -> bool {
-        self.send(ServerMessage::Reset { id: operators_request_id(), redirect })
+    /// Asks the client to connect again, if it has a stream to ask on.
+    pub fn reset(&self, redirect: Option<(Box<str>, u16)>) {
+        self.send(ServerMessage::Reset { id: operators_request_id(), redirect });
     }
 
     /// Asks the client for its metrics. The receiver fails if it cannot be asked.

@@ -14,7 +14,7 @@ use crate::auth::Auth;
 use crate::cluster::Members;
 use crate::health::Health;
 use crate::metrics::Meters;
-use crate::sessions::Sessions;
+use crate::sessions::{Sessions, Totals};
 use crate::store::Store;
 use crate::writer::WritePath;
 
@@ -47,7 +47,7 @@ impl State {
         table.set_stale(true);
         let mut node = Node::new(settings.notify.clone());
         let replication = || Replication::new(settings.load.clone(), settings.sync.clone(), members.count());
-        node.replication = (!settings.database.trim().is_empty()).then(replication);
+        node.replication = matches!(settings.shared_database(), Ok(Some(_))).then(replication);
         let rules = SessionRules { push: settings.push.clone(), session: settings.session.clone() };
         Self {
             clock: Clock::start(),
@@ -77,7 +77,10 @@ impl State {
     }
 
     pub fn stats(&self) -> ServerStats {
-        let sessions = self.sessions.totals();
+        self.stats_with(&self.sessions.totals())
+    }
+
+    pub fn stats_with(&self, sessions: &Totals) -> ServerStats {
         let node = self.writes.node();
         ServerStats {
             boot_id: self.boot_id.clone(),

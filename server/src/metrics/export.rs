@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::time::Duration;
 
-use confstorm_proto::{RequestKind, StageCounters, Stages};
+use confstorm_proto::{RequestKind, ServerStats, StageCounters, Stages};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
@@ -13,6 +13,7 @@ use prometheus_client::registry::Registry;
 use super::timer::Timer;
 use super::{Fault, HttpCall, PUSH_BUCKETS_MS, Tally};
 use crate::auth::{Access, Identity};
+use crate::sessions::Totals;
 use crate::state::State;
 
 const MOST_CHANGED_KEYS: usize = 10;
@@ -45,8 +46,11 @@ fn of_config(name: &str) -> Labels {
 /// In OpenMetrics text. `reader` sees the names of only those keys that it may read.
 pub fn export(state: &State, reader: &Identity) -> String {
     let (mut scrape, tally) = (Scrape::default(), state.meters.total());
-    scrape.add_own(state, &tally);
-    scrape.add_nacos(state, &tally, reader);
+    // Adding up the sessions locks each one, so a scrape does it once.
+    let sessions = state.sessions.totals();
+    let stats = state.stats_with(&sessions);
+    scrape.add_own(state, &stats, &sessions, &tally);
+    scrape.add_nacos(state, &stats.stages, &sessions, &tally, reader);
     let (mut registry, mut text) = (Registry::default(), String::new());
     registry.register_collector(Box::new(scrape));
     prometheus_client::encoding::text::encode(&mut text, &registry).expect("a String takes any write");
@@ -69,8 +73,7 @@ impl Scrape {
         });
     }
 
-    fn add_own(&mut self, state: &State, tally: &Tally) {
-        let (stats, sessions) = (state.stats(), state.sessions.totals());
+    fn add_own(&mut self, state: &State, stats: &ServerStats, sessions: &Totals, tally: &Tally) {
         let pending_writes = state.writes.node().pending_writes() as u64;
         for (kind, name, help, value) in [
             (Gauge, "confstorm_revision", "The newest revision served", stats.revision),
@@ -129,8 +132,15 @@ impl Scrape {
         self.push_seconds = tally.push_total.as_secs_f64();
     }
 
-    fn add_nacos(&mut self, state: &State, tally: &Tally, reader: &Identity) {
-        let (now, sessions) = (state.clock.now(), state.sessions.totals());
+    fn add_nacos(
+        &mut self,
+        state: &State,
+        stages: &Stages,
+        sessions: &Totals,
+        tally: &Tally,
+        reader: &Identity,
+    ) {
+        let now = state.clock.now();
         let grpc = |wanted| {
             let mut total = Timer::default();
             tally
@@ -144,15 +154,14 @@ impl Scrape {
             [RequestKind::Query, RequestKind::Listen, RequestKind::Publish].map(grpc);
         let [http_read, http_publish, search] =
             [HttpCall::Read, HttpCall::Publish, HttpCall::BlurSearch].map(|call| tally.http[call as usize]);
-        let replication = state.writes.replicate(|replication| replication.counters()).unwrap_or_default();
         let monitor = [
             (of_config("getConfig"), query.count + listen.count + http_read.count),
             (of_config("publish"), publish.count + http_publish.count),
             (of_config("fuzzySearch"), search.count),
             (of_config("configCount"), state.table.config_count() as u64),
             (of_config("longPolling"), sessions.polls),
-            (of_config("dumpTask"), replication.dump.pending),
-            (of_config("notifyTask"), replication.sync.pending),
+            (of_config("dumpTask"), stages.dump.pending),
+            (of_config("notifyTask"), stages.sync.pending),
             (of_config("notifyClientTask"), sessions.push.pending),
             (of_config("longConnection"), sessions.streams),
             (labels([("module", "core"), ("name", "longConnection")]), sessions.streams),
