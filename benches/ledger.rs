@@ -56,6 +56,7 @@ fn ledger(c: &mut Criterion) {
                         let (subscription, trigger, lateness) = (client, Trigger::Push, Lateness::default());
                         ledger.record(Observation::Notified { client, subscription, at: at / 2 });
                         ledger.record(Observation::Fetched(Fetch {
+                            client,
                             subscription,
                             learned_at: at / 2,
                             at,

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use confstorm_loadgen::live::{Phase, Progress};
+use confstorm_loadgen::conduct::{Phase, Progress};
 use indicatif::{ProgressBar, ProgressFinish};
 
 const LOG_PERIOD: Duration = Duration::from_secs(5);

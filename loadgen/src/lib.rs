@@ -1,8 +1,9 @@
 //! The load harness. It sees every server from outside, through the Nacos protocol.
 //!
-//! Only [`live`] does IO. The scenario, plan, schedule, ledger, result and verdict are plain values.
+//! Only [`live`] does IO. The simulator shares all the rest, down to the steps of a run in [`conduct`].
 
 pub mod abort;
+pub mod conduct;
 pub mod content;
 pub mod dispatch;
 pub mod footprint;
@@ -15,4 +16,5 @@ pub mod result;
 pub mod rollout;
 pub mod scenario;
 pub mod schedule;
+pub mod subscriber;
 pub mod verdict;

@@ -90,13 +90,15 @@ impl Plan {
         let (profile, shared) = (Arc::new(profile), Arc::new(fleet.clone()));
         let rate = fleet.connects_per_second();
         let set = self.set(&fleet.configs);
+        let first_origin = fleet.origin(0);
+        self.members.reserve(fleet.count as usize);
         for index in 0..fleet.count {
             let first = self.subscriptions.len() as u32;
             let picks = rand::seq::index::sample(rng, set.len(), fleet.listens as usize);
             self.subscriptions.extend(picks.iter().map(|pick| set.start + pick as u32));
             self.members.push(Member {
                 profile: profile.clone(),
-                origin: fleet.origin(index),
+                origin: fleet.ips.map_or_else(|| first_origin.clone(), |_| fleet.origin(index)),
                 fleet: shared.clone(),
                 fleet_number,
                 starts_after: Duration::from_secs_f64(f64::from(index) / rate),
@@ -114,11 +116,13 @@ impl Plan {
         self.sets[name].clone()
     }
 
-    pub fn largest_config(&self) -> usize {
-        self.sets.values().map(|set| self.keys[set.start as usize].1.size()).max().unwrap_or(0)
+    /// For untimed calls: enough to share commits, and few enough that large configs do not pile up in memory.
+    pub fn calls_at_once(&self) -> usize {
+        let largest = self.sets.values().map(|set| self.keys[set.start as usize].1.size()).max();
+        ((8 << 20) / largest.unwrap_or(1)).clamp(1, 128)
     }
 
-    fn wire_key(&self, key: u32) -> WireKey {
+    pub fn wire_key(&self, key: u32) -> WireKey {
         self.keys[key as usize].0.clone().into()
     }
 

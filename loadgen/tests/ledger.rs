@@ -78,6 +78,7 @@ impl Run {
         let lateness = Lateness { thread: 0, total: self.late };
         let learned_at = self.notified_at.take().unwrap_or(ms(at));
         self.ledger.record(Observation::Fetched(Fetch {
+            client,
             subscription: client,
             learned_at,
             at: ms(at),

@@ -1,6 +1,7 @@
 //! The unary calls that a client makes.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -131,7 +132,7 @@ impl Request {
             }
         };
         let metadata = payload.metadata.get_or_insert_default();
-        metadata.client_ip = origin.ip.clone();
+        metadata.client_ip = origin.0.0.clone();
         if !matches!(self, Self::ServerCheck | Self::HealthCheck) {
             let notify = match self {
                 Self::Query { notified, .. } => {
@@ -151,28 +152,26 @@ impl Request {
 
 /// What a client says of itself. A server picks the beta by its address, and a tag's version by its tag.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Origin {
-    ip: Bytes,
-    tag: Option<Tag>,
-}
+pub struct Origin(Arc<(Bytes, Option<Tag>)>);
 
 impl Origin {
     pub fn new(ip: IpAddr, tag: Option<Tag>) -> Self {
-        Self { ip: ip.to_string().into(), tag }
+        Self(Arc::new((ip.to_string().into(), tag)))
     }
 
     pub fn ip(&self) -> &str {
-        str::from_utf8(&self.ip).unwrap_or_default()
+        str::from_utf8(&self.0.0).unwrap_or_default()
     }
 
     pub fn tag(&self) -> Option<&Tag> {
-        self.tag.as_ref()
+        self.0.1.as_ref()
     }
 }
 
 impl Default for Origin {
     fn default() -> Self {
-        Self { ip: Bytes::from_static(b"127.0.0.1"), tag: None }
+        // A static slice has no reference count for all threads to contend on.
+        Self(Arc::new((Bytes::from_static(b"127.0.0.1"), None)))
     }
 }
 

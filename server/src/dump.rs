@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use confstorm_core::{Change, DumpTask, Revision, Version};
+use confstorm_core::{Change, DumpTask, Replication, Revision, Version};
 use confstorm_proto::{ConfigKey, Content, Details, Md5};
 use rusqlite::{Connection, OpenFlags, params};
 use serde::de::DeserializeOwned;
@@ -18,8 +18,6 @@ use crate::auth::StoredAccounts;
 use crate::state::State;
 use crate::store::{Location, create_private_file, parse_variant, variant_name};
 
-/// Changes to a key within this time share one write.
-const PERIOD: Duration = Duration::from_millis(200);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 /// The name of the row with the accounts. No key has it.
 const HEAD: &str = "";
@@ -103,10 +101,10 @@ impl Dump {
                 self.discard();
                 state.writes.replicate(|replication| replication.want_dump(now, DumpTask::Everything));
             }
-            let tasks = state.writes.replicate(confstorm_core::Replication::next_dumps).unwrap_or_default();
+            let tasks = state.writes.replicate(Replication::next_dumps).unwrap_or_default();
             let outcome =
                 if tasks.is_empty() { Ok(()) } else { self.write(state, tasks.iter().map(|(_, task)| task)) };
-            pause = if outcome.is_ok() { PERIOD } else { PAUSE_AFTER_FAILURE };
+            pause = if outcome.is_ok() { Replication::DUMP_PERIOD } else { PAUSE_AFTER_FAILURE };
             if let Err(error) = &outcome {
                 tracing::error!(%error, "cannot write the dump; it will be made anew");
                 self.discard();

@@ -9,10 +9,6 @@ use futures_util::stream::FuturesUnordered;
 
 use crate::state::State;
 
-/// Sessions woken before the runtime gets a turn. Waking a whole fleet at once would put every other
-/// client's request behind all of its pushes.
-const SESSIONS_PER_TURN: usize = 64;
-
 pub async fn run(state: Arc<State>) {
     let mut alarm = Alarm::new(state.clock);
     // At most one for each key.
@@ -34,7 +30,7 @@ pub async fn run(state: Arc<State>) {
 }
 
 async fn carry_out(state: &State, fanout: Fanout) {
-    for (turn, sessions) in fanout.sessions.chunks(SESSIONS_PER_TURN).enumerate() {
+    for (turn, sessions) in fanout.sessions.chunks(Fanout::SESSIONS_PER_TURN).enumerate() {
         if turn > 0 {
             tokio::task::yield_now().await;
         }

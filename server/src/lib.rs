@@ -7,7 +7,6 @@ mod cluster;
 mod dump;
 mod fanout;
 mod grpc;
-mod health;
 mod http;
 mod listeners;
 mod metrics;

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::Waker;
 use std::time::Duration;
 
-use confstorm_core::{Fanout, Session, SessionId, SessionRules};
-use confstorm_proto::{ClientMetrics, RequestId, ServerMessage, StageCounters, WireKey};
+use confstorm_core::{Fanout, Session, SessionId, SessionRules, SessionTotals};
+use confstorm_proto::{ClientMetrics, RequestId, ServerMessage, WireKey};
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::oneshot;
@@ -28,19 +28,8 @@ struct Registry {
     /// The links that are gRPC connections.
     streams: u64,
     /// What the closed sessions counted.
-    closed: Totals,
+    closed: SessionTotals,
     stopping: bool,
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Totals {
-    pub streams: u64,
-    /// The streams that listen to something.
-    pub listening_streams: u64,
-    pub polls: u64,
-    pub evictions: u64,
-    pub refused: u64,
-    pub push: StageCounters,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -126,7 +115,7 @@ impl Registration {
     ) -> Result<Self, OverLimit> {
         let connection_id = format!("{}_{}_{}", epoch_ms(), peer.ip(), peer.port()).into();
         let mut registry = state.sessions.registry.write();
-        if (1..=registry.links.len()).contains(&state.settings.session.max_connections) {
+        if state.settings.session.is_full(registry.links.len()) {
             registry.closed.refused += 1;
             return Err(OverLimit);
         }
@@ -158,8 +147,7 @@ impl Drop for Registration {
         let session = session.lock();
         registry.links.remove(&self.id);
         registry.streams -= u64::from(self.link.transport == Transport::Grpc);
-        registry.closed.push += session.push_counters();
-        registry.closed.evictions += u64::from(session.eviction().is_some());
+        registry.closed.add_closed(&session);
     }
 }
 
@@ -218,9 +206,9 @@ impl Sessions {
     }
 
     /// Each session counts for itself, so that a push touches no shared counter.
-    pub fn totals(&self) -> Totals {
+    pub fn totals(&self) -> SessionTotals {
         let registry = self.registry.read();
-        let mut totals = Totals { streams: registry.streams, ..registry.closed };
+        let mut totals = SessionTotals { streams: registry.streams, ..registry.closed };
         for link in registry.links.values() {
             let (session, is_stream) = (link.session.lock(), link.transport == Transport::Grpc);
             totals.push += session.push_counters();

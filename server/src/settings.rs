@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
 use confstorm_client::Address;
-use confstorm_core::{LoadPolicy, NotifyPolicy, PushPolicy, SessionPolicy, SyncPolicy};
+use confstorm_core::{ClusterPolicy, LoadPolicy, NotifyPolicy, PushPolicy, SessionPolicy, SyncPolicy};
 use confstorm_document::{Problem, Span};
 use confstorm_proto::GRPC_PORT_OFFSET;
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,7 @@ pub struct Settings {
     /// Empty for the one in the data directory.
     pub database: String,
     pub peers: Vec<String>,
-    pub cluster: ClusterSettings,
+    pub cluster: ClusterPolicy,
     pub sync: SyncPolicy,
     pub load: LoadPolicy,
     pub auth: AuthSettings,
@@ -32,20 +32,6 @@ pub struct Settings {
     pub notify: NotifyPolicy,
     pub push: PushPolicy,
     pub session: SessionPolicy,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ClusterSettings {
-    pub ca_cert: Option<PathBuf>,
-    pub hand_over: Span,
-    pub rebalance_rate: u32,
-}
-
-impl Default for ClusterSettings {
-    fn default() -> Self {
-        Self { ca_cert: None, hand_over: Span::secs(10), rebalance_rate: 100 }
-    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -105,7 +91,7 @@ impl Default for Settings {
             data_dir: "confstorm-data".into(),
             database: String::new(),
             peers: Vec::new(),
-            cluster: ClusterSettings::default(),
+            cluster: ClusterPolicy::default(),
             sync: SyncPolicy::default(),
             load: LoadPolicy::default(),
             auth: AuthSettings::default(),

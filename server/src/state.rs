@@ -1,10 +1,11 @@
 //! What all of a server's tasks share.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
-use confstorm_core::{Node, Replication, SessionRules, Table};
-use confstorm_proto::{ServerStats, Stages};
+use confstorm_core::{Health, Node, Replication, Report, SessionRules, SessionTotals, Table};
+use confstorm_proto::ServerStats;
 use confstorm_wire::{Acceptor, Clock};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
@@ -12,9 +13,8 @@ use tokio::sync::{Semaphore, watch};
 use crate::Settings;
 use crate::auth::Auth;
 use crate::cluster::Members;
-use crate::health::Health;
 use crate::metrics::Meters;
-use crate::sessions::{Sessions, Totals};
+use crate::sessions::Sessions;
 use crate::store::Store;
 use crate::writer::WritePath;
 
@@ -80,24 +80,13 @@ impl State {
         self.stats_with(&self.sessions.totals())
     }
 
-    pub fn stats_with(&self, sessions: &Totals) -> ServerStats {
-        let node = self.writes.node();
-        ServerStats {
-            boot_id: self.boot_id.clone(),
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            revision: node.applied().0,
-            commits: node.commits(),
-            connections: sessions.streams + sessions.polls,
-            evictions: sessions.evictions,
-            refused_connections: sessions.refused,
-            stages: Stages {
-                notify: node.notify_counters(),
-                push: sessions.push,
-                ..node.replication.as_ref().map(Replication::counters).unwrap_or_default()
-            },
-            sync_gaps: node.replication.as_ref().map(Replication::sync_gaps).unwrap_or_default().to_vec(),
-            writes: node.writes(),
-        }
+    pub fn stats_with(&self, sessions: &SessionTotals) -> ServerStats {
+        self.writes.node().stats(&self.boot_id, sessions)
+    }
+
+    pub fn report(&self) -> Report {
+        let (port, applied) = (self.members.own_port.load(Ordering::Relaxed), self.writes.node().applied());
+        Report::new(&self.boot_id, port, applied, self.sessions.streams(), &self.health)
     }
 }
 

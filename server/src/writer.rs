@@ -5,7 +5,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use confstorm_core::{Batch, DumpTask, Load, Node, Replication, Update, Write, WriteError};
+use confstorm_core::{Batch, DumpTask, Job, Load, Node, Replication, Update, Write, WriteError};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot, watch};
 
@@ -77,21 +77,21 @@ pub fn run(state: &State) {
     let mut next_prune = Duration::ZERO;
     loop {
         let mut node = path.node();
-        let due = node.replication.as_mut().and_then(|replication| replication.next_load(clock.now()));
-        if let Some(due) = due {
-            MutexGuard::unlocked(&mut node, || load_in_turn(state, due));
-        }
-        match node.next_batch() {
-            Some(batch) => MutexGuard::unlocked(&mut node, || commit(state, &batch)),
-            None if path.closed.load(Ordering::Relaxed) => return,
-            None if due.is_some() => {}
+        match node.next_job(clock.now()) {
+            Some(Job::Commit(batch)) => MutexGuard::unlocked(&mut node, || commit(state, &batch)),
+            Some(Job::Load(due)) => MutexGuard::unlocked(&mut node, || load_in_turn(state, due)),
             None => {
                 let wake = node
                     .replication
                     .as_ref()
                     .map_or(next_prune, |replication| replication.load_deadline().min(next_prune));
-                path.write_queued.wait_until(&mut node, clock.instant(wake));
+                if !path.closed.load(Ordering::Relaxed) {
+                    path.write_queued.wait_until(&mut node, clock.instant(wake));
+                }
             }
+        }
+        if path.closed.load(Ordering::Relaxed) && node.pending_writes() == 0 {
+            return;
         }
         drop(node);
         if next_prune <= clock.now() {
@@ -145,7 +145,7 @@ fn load_in_turn(state: &State, due: Load) {
 /// Queues a write at once, unless the database is known to be down. Dropping the future does not cancel it.
 pub fn submit(state: &State, write: Write) -> impl Future<Output = Result<(), WriteError>> + use<> {
     let (caller, answer) = oneshot::channel();
-    let queued = refuse_if_down(state).and_then(|()| state.writes.node().submit(caller, write));
+    let queued = state.health.takes_writes().and_then(|()| state.writes.node().submit(caller, write));
     state.writes.write_queued.notify_one();
     async move {
         queued?;
@@ -153,17 +153,9 @@ pub fn submit(state: &State, write: Write) -> impl Future<Output = Result<(), Wr
     }
 }
 
-fn refuse_if_down(state: &State) -> Result<(), WriteError> {
-    if state.health.database_down.get() {
-        Err(WriteError::NotStored("the database is down".into()))
-    } else {
-        Ok(())
-    }
-}
-
 fn commit(state: &State, batch: &Batch) {
     let result =
-        refuse_if_down(state).and_then(|()| state.store.lock().commit(&state.table, batch, epoch_ms()));
+        state.health.takes_writes().and_then(|()| state.store.lock().commit(&state.table, batch, epoch_ms()));
     match &result {
         Ok(commit) => {
             let changed = commit.outcomes.iter().flatten().flatten().map(|change| &change.key);
@@ -172,8 +164,6 @@ fn commit(state: &State, batch: &Batch) {
         Err(error) => {
             tracing::error!(writes = batch.writes.len(), %error, "a commit failed");
             state.meters.fault(Fault::Database);
-            // It finds out whether the database is down, or replaced, or has the write after all.
-            drop(state.writes.load(state.clock.now()));
         }
     }
     let answers = state.writes.node().committed(state.clock.now(), &state.table, result);

@@ -38,6 +38,13 @@ pub struct Entry {
 }
 
 impl Entries {
+    /// A first batch of keys is usually all of them, so it gets no spare room.
+    pub fn expect(&mut self, keys: usize) {
+        if self.slots.is_empty() {
+            self.slots.reserve_exact(keys);
+        }
+    }
+
     /// Returns the slot, unless the key has one already.
     pub fn add(&mut self, ListenEntry { key, held }: ListenEntry) -> Option<u32> {
         let position = self.search(&key.key).err()?;

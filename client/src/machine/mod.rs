@@ -200,7 +200,7 @@ impl Client {
             Input::Reply { call, result } => self.reply(now, call, result, out),
             Input::Message(message) => self.message(now, message, out),
             Input::Watch(keys) => {
-                keys.into_iter().for_each(|key| self.watcher.watch(&self.profile, key));
+                self.watcher.watch(&self.profile, keys);
                 None
             }
             Input::Unwatch(key) => {

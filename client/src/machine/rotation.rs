@@ -8,7 +8,7 @@ use rand::seq::SliceRandom;
 pub struct Rotation {
     servers: usize,
     /// The rest of this pass, next one last.
-    left: Vec<usize>,
+    left: Vec<u32>,
     // A named algorithm, so that a seed replays; a small one, because every client has its own.
     rng: Xoshiro128PlusPlus,
 }
@@ -27,19 +27,19 @@ impl Rotation {
 
     /// Tries this one next, and then goes on as before.
     pub fn prefer(&mut self, server: usize) {
-        self.left.retain(|&other| other != server);
-        self.left.push(server);
+        self.left.retain(|&other| other != server as u32);
+        self.left.push(server as u32);
     }
 
     pub fn next_server(&mut self) -> usize {
         if self.left.is_empty() {
             self.refill();
         }
-        self.left.pop().unwrap_or(0)
+        self.left.pop().unwrap_or(0) as usize
     }
 
     fn refill(&mut self) {
-        self.left.extend(0..self.servers);
+        self.left.extend(0..self.servers as u32);
         self.left.shuffle(&mut self.rng);
     }
 }

@@ -86,13 +86,16 @@ impl Watcher {
         }
     }
 
-    pub fn watch(&mut self, profile: &Profile, mut entry: ListenEntry) {
-        if entry.key.key.names().2.is_empty() {
-            entry.key.spelling = profile.spelling;
-        }
-        if let Some(slot) = self.entries.add(entry) {
-            self.entries[slot].restless = profile.repeats_listens;
-            self.entries.doubt(slot, Trigger::Start);
+    pub fn watch(&mut self, profile: &Profile, keys: Vec<ListenEntry>) {
+        self.entries.expect(keys.len());
+        for mut entry in keys {
+            if entry.key.key.names().2.is_empty() {
+                entry.key.spelling = profile.spelling;
+            }
+            if let Some(slot) = self.entries.add(entry) {
+                self.entries[slot].restless = profile.repeats_listens;
+                self.entries.doubt(slot, Trigger::Start);
+            }
         }
     }
 

@@ -7,6 +7,7 @@ use super::key_log::Fate;
 use super::tally::{Calls, FleetTally};
 use crate::content::Seen;
 use crate::result::{self, ratio};
+use crate::scenario::Operation;
 
 /// The measured calls that the schedule held, counted apart from the ledger.
 #[derive(Debug, Clone, Copy, Default)]
@@ -16,6 +17,13 @@ pub struct Planned {
 }
 
 impl Planned {
+    pub fn count(&mut self, operation: Operation) {
+        match operation {
+            Operation::Publish => self.publishes += 1,
+            Operation::Read => self.reads += 1,
+        }
+    }
+
     pub fn total(self) -> u64 {
         self.publishes + self.reads
     }

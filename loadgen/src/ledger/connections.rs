@@ -49,10 +49,6 @@ impl Ledger {
         self.tally.faults.check_recovery(client, at, own.iter().map(|subscription| subscription.cursor));
     }
 
-    pub(super) fn owner_of(&self, subscription: u32) -> u32 {
-        self.clients.partition_point(|client| client.subscriptions.end <= subscription as usize) as u32
-    }
-
     /// A ledger for one more publish of each key, numbered [`LAST_CALL`]. If every publish failed during an
     /// outage, deaf clients would look current without it.
     pub fn for_last_call(plan: &Plan) -> Self {
@@ -62,11 +58,11 @@ impl Ledger {
     }
 
     /// The subscriptions that lack that publish. A rollout's keys have none.
-    pub fn deaf(&self) -> u64 {
+    pub fn deaf(&self) -> impl Iterator<Item = ()> {
         let is_deaf = |Subscription { key, holds, .. }: &&Subscription| {
             *holds != Seen::Version(LAST_CALL)
                 && !self.rollouts.iter().any(|rollout| rollout.keys.contains(key))
         };
-        self.subscriptions.iter().filter(is_deaf).count() as u64
+        self.subscriptions.iter().filter(is_deaf).map(drop)
     }
 }

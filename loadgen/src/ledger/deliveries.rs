@@ -20,13 +20,14 @@ impl Ledger {
         // A notification names no version, so a repeat has to be told from the first one of a publish
         // that was already on its way. The slack of one is for the seed's own notification.
         let is_surplus = |slack| subscription.notifications > log.last_sent + slack;
-        let gap =
-            subscription.ignored.filter(|&(_, newest)| newest == log.last_sent).map(|(then, _)| at - then);
+        let ignored = subscription.losses.as_ref().and_then(|losses| losses.ignored);
+        let gap = ignored.filter(|&(_, newest)| newest == log.last_sent).map(|(then, _)| at - then);
         let gap = gap.filter(|&gap| is_surplus(0) || gap >= SHORTEST_DOUBTFUL_GAP);
         let repeated = gap.is_some() || is_surplus(1);
-        subscription.ignored = (!heard).then_some((at, log.last_sent));
-        if gap.is_some() {
-            subscription.repeated_at = Some(at);
+        if !heard || ignored.is_some() {
+            let losses = subscription.losses.get_or_insert_default();
+            losses.ignored = (!heard).then_some((at, log.last_sent));
+            losses.repeated_at = gap.map(|_| at).or(losses.repeated_at);
         }
         if let Some(fleet) = subscription.timed.filter(|_| log.measuring) {
             self.tally.fleet(fleet).notifications += 1;
@@ -39,7 +40,7 @@ impl Ledger {
 
     pub(super) fn fetched(
         &mut self,
-        Fetch { subscription: number, learned_at, at, seen, trigger, lateness }: Fetch,
+        Fetch { subscription: number, learned_at, at, seen, trigger, lateness, .. }: Fetch,
     ) {
         let (subscription, tally) = (&mut self.subscriptions[number as usize], &mut self.tally);
         let log = &mut self.keys[subscription.key as usize];
@@ -72,8 +73,9 @@ impl Ledger {
             (_, Seen::Absent) => return,
             (_, Seen::Version(version)) => version,
         };
+        let repeated_at = subscription.losses.as_ref().and_then(|losses| losses.repeated_at);
         let cause = match trigger {
-            Trigger::Push if subscription.repeated_at == Some(learned_at) => Cause::Retry,
+            Trigger::Push if repeated_at == Some(learned_at) => Cause::Retry,
             Trigger::Push => Cause::Push,
             Trigger::Start | Trigger::Reconnect => Cause::Reconnect,
             Trigger::Resync => Cause::Resync,

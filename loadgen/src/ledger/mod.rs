@@ -65,9 +65,15 @@ struct Subscription {
     /// Its fleet's number, unless that is untimed.
     timed: Option<u32>,
     notifications: u32,
+    /// Boxed, because few ever ignore a notification.
+    losses: Option<Box<Losses>>,
+}
+
+#[derive(Debug, Default)]
+struct Losses {
     /// When an ignored notification last came again.
     repeated_at: Option<Duration>,
-    /// When its last notification was ignored, and the key's newest publish at that time.
+    /// When the last notification was ignored, and the key's newest publish at that time.
     ignored: Option<(Duration, u32)>,
 }
 
@@ -111,8 +117,7 @@ impl Ledger {
                 has_fetched: false,
                 timed,
                 notifications: 0,
-                repeated_at: None,
-                ignored: None,
+                losses: None,
             }
         };
         Self {
@@ -163,7 +168,7 @@ impl Ledger {
             Observation::Fetched(fetch) => {
                 self.fetched(fetch);
                 if self.tally.faults.any_recovering() {
-                    self.check_recovery(self.owner_of(fetch.subscription), fetch.at);
+                    self.check_recovery(fetch.client, fetch.at);
                 }
             }
             Observation::Sent(sent) => self.sent(*sent),

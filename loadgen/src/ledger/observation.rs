@@ -92,6 +92,7 @@ pub enum Observation {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Fetch {
+    pub client: u32,
     pub subscription: u32,
     /// When the client heard of the change.
     pub learned_at: Duration,

@@ -1,32 +1,24 @@
-//! Carries out each fault at its time, and heals it.
+//! Carries out a fault on real processes and sockets, and heals it.
 
 use std::time::Duration;
 
-use confstorm_wire::Clock;
-use futures_util::future::try_join_all;
 use nix::sys::signal::Signal;
 use parking_lot::Mutex;
 use tokio::process::Command;
 
-use super::RunError;
 use super::gate::{Cut, Gate};
 use super::launcher::OwnCluster;
 use super::network::Network;
 use super::nodes::Nodes;
 use super::process::Process;
-use super::recorder::Recorder;
-use crate::ledger::Observation;
-use crate::scenario::{Fault, FaultKind, Scenario};
+use crate::conduct::{Course, Rig, RunError};
+use crate::scenario::{FaultKind, Scenario};
 
 pub struct Saboteur<'a> {
     pub scenario: &'a Scenario,
     pub cluster: Option<&'a OwnCluster>,
     pub network: &'a Network,
     pub nodes: &'a Nodes,
-    pub recorder: &'a Recorder,
-    pub clock: Clock,
-    /// Time 0 of the faults.
-    pub start: Duration,
     pub owed: &'a Heals,
 }
 
@@ -54,32 +46,14 @@ async fn exec(words: &[String], patience: Duration) -> Result<(), RunError> {
 }
 
 impl Saboteur<'_> {
-    /// A fault that cannot be carried out ends the run: it is never skipped.
-    pub async fn run_all(&self) -> Result<(), RunError> {
-        let run = async |(index, (name, fault)): (usize, (&String, &Fault))| {
-            self.run(index, fault)
-                .await
-                .map_err(|error| RunError(format!("the fault {name} could not be carried out: {error}")))
-        };
-        try_join_all(self.scenario.faults.iter().enumerate().map(run)).await.map(drop)
-    }
-
-    async fn run(&self, index: usize, fault: &Fault) -> Result<(), RunError> {
-        let (clock, node) = (self.clock, fault.node.unwrap_or(0) as usize);
-        let record = |observation| self.recorder.with(|ledger| ledger.record(observation));
-        let length = fault.heals_at(self.scenario).map(|end| end.0 - fault.at.0);
-        // Returns the wait until it heals. A fault that begins late still lasts its whole length.
-        let begin = || {
-            record(Observation::FaultBegan { fault: index, at: clock.now() });
-            tokio::time::sleep(length.unwrap_or_default())
-        };
-        clock.sleep_until(self.start + fault.at.0).await;
+    pub async fn inflict(&self, course: Course<'_, impl Rig>) -> Result<(), RunError> {
+        let (fault, node) = (course.fault, course.fault.node.unwrap_or(0) as usize);
         let mut boot = None;
         match (fault.kind, self.cluster) {
             (FaultKind::Kill | FaultKind::Restart, Some(cluster)) => {
                 let mut running = cluster.take(node).await;
                 self.nodes.keep_last_stats(node).await;
-                let healing = begin();
+                let healing = course.begin();
                 cluster
                     .stop(
                         node,
@@ -87,7 +61,7 @@ impl Saboteur<'_> {
                         if fault.kind == FaultKind::Kill { Signal::SIGKILL } else { Signal::SIGTERM },
                     )
                     .await;
-                if length.is_none() {
+                if course.length.is_none() {
                     return Ok(());
                 }
                 healing.await;
@@ -98,7 +72,7 @@ impl Saboteur<'_> {
             }
             (FaultKind::Pause, Some(cluster)) => {
                 let running = cluster.take(node).await;
-                let healing = begin();
+                let healing = course.begin();
                 cluster.pause(&running).await?;
                 healing.await;
                 running.process.iter().for_each(|process| process.signal(Signal::SIGCONT));
@@ -108,17 +82,13 @@ impl Saboteur<'_> {
             }
             (FaultKind::Partition | FaultKind::DatabaseDown | FaultKind::Disconnect, _) => {
                 let gates = self.network.gates_of(fault);
-                let healing = begin();
-                gates.iter().for_each(|gate| {
-                    gate.close(if fault.silent || fault.kind == FaultKind::Partition {
-                        Cut::Silent
-                    } else {
-                        Cut::Reset
-                    })
-                });
+                let healing = course.begin();
+                gates
+                    .iter()
+                    .for_each(|gate| gate.close(if fault.is_silent() { Cut::Silent } else { Cut::Reset }));
                 healing.await;
                 // The ledger must know before any client gets through.
-                record(Observation::FaultHealed { fault: index, at: clock.now(), boot });
+                course.healed(boot);
                 gates.iter().for_each(|gate| gate.open());
                 if fault.kind != FaultKind::Disconnect && !gates.iter().any(Gate::was_used) {
                     return Err(RunError(
@@ -135,14 +105,14 @@ impl Saboteur<'_> {
                     [&fault.command, &fault.heal].map(|words| words.iter().map(fill_in).collect::<Vec<_>>());
                 let patience = self.scenario.cluster.ready_timeout.0;
                 self.owed.0.lock().push(heal.clone());
-                let healing = begin();
+                let healing = course.begin();
                 exec(&command, patience).await?;
                 healing.await;
                 exec(&heal, patience).await?;
                 self.owed.0.lock().extract_if(.., |owed| *owed == heal).next();
             }
         }
-        record(Observation::FaultHealed { fault: index, at: clock.now(), boot });
+        course.healed(boot);
         Ok(())
     }
 }

@@ -6,18 +6,17 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use confstorm_client::live::{Host, ServerList, drive};
-use confstorm_client::{Client, Event, Input};
+use confstorm_client::{Event, Input};
 use confstorm_wire::Clock;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
-use rand::rngs::Xoshiro128PlusPlus;
-use rand::{RngExt, SeedableRng};
 use tokio::sync::watch;
 
 use super::lane::{LagGauge, Lane};
 use super::recorder::Reporter;
-use crate::ledger::{Fetch, LEFT_BY_PLAN, Lateness, Observation};
+use crate::ledger::{LEFT_BY_PLAN, Lateness};
 use crate::plan::Plan;
+use crate::subscriber::Subscriber;
 
 pub struct Fleet {
     pub lanes: Vec<Lane>,
@@ -31,7 +30,6 @@ struct Shared {
     flaky: watch::Receiver<bool>,
     thread: usize,
     gauge: Arc<LagGauge>,
-    started: Duration,
 }
 
 impl Fleet {
@@ -48,26 +46,17 @@ impl Fleet {
         for (thread, lane) in lanes.iter().enumerate() {
             let (plan, reporter, flaky, gauge) =
                 (plan.clone(), reporter.clone(), flaky.subscribe(), lane.gauge.clone());
-            let shared = Arc::new(Shared { plan, reporter, flaky, thread, gauge, started });
+            let shared = Arc::new(Shared { plan, reporter, flaky, thread, gauge });
             let servers = servers.clone();
             lane.runtime.spawn(async move {
                 for index in (thread..shared.plan.members.len()).step_by(threads) {
                     let member = &shared.plan.members[index];
-                    let (first, start) = (
-                        member.fleet.node.map_or(index, |node| node as usize) % servers.count(),
-                        started + member.starts_after,
-                    );
-                    let mut client =
-                        Client::new(member.profile.clone(), servers.count(), first, member.seed, start);
-                    client.set_origin(member.origin.clone());
-                    // Not yet connected, so there is no output.
-                    client.handle(started, Input::Watch(shared.plan.watched_by(member)), &mut Vec::new());
-                    let mut rng = Xoshiro128PlusPlus::seed_from_u64(!member.seed);
-                    let departures = member
-                        .fleet
-                        .reconnects_every
-                        .map(|period| departures(period.0, &mut rng, shared.flaky.clone()));
-                    let host = Subscriber { shared: shared.clone(), client: index as u32, rng, departures };
+                    let (mut subscriber, client) =
+                        Subscriber::new(&shared.plan, index, servers.count(), started);
+                    let departures = member.fleet.reconnects_every.map(|period| {
+                        departures(subscriber.first_departure(period.0), period.0, shared.flaky.clone())
+                    });
+                    let host = Application { shared: shared.clone(), subscriber, departures };
                     let driven = drive(client, servers.clone(), clock, host);
                     match member.fleet.reads_every {
                         Some(period) => tokio::spawn(slowly(driven, period.0, shared.flaky.clone())),
@@ -101,54 +90,31 @@ async fn slowly(driven: impl Future<Output = ()>, period: Duration, mut flaky: w
 }
 
 /// While the fleet is flaky: once a period, at a moment of this client's own.
-fn departures(
-    period: Duration,
-    rng: &mut impl rand::Rng,
-    flaky: watch::Receiver<bool>,
-) -> BoxStream<'static, ()> {
+fn departures(first: Duration, period: Duration, flaky: watch::Receiver<bool>) -> BoxStream<'static, ()> {
     let next = move |(pause, mut flaky): (Duration, watch::Receiver<bool>)| async move {
         flaky.wait_for(|&flaky| flaky).await.ok()?;
         tokio::time::sleep(pause).await;
         let still = *flaky.borrow();
         still.then_some(((), (period, flaky)))
     };
-    stream::unfold((period.mul_f64(rng.random()), flaky), next).fuse().boxed()
+    stream::unfold((first, flaky), next).fuse().boxed()
 }
 
-struct Subscriber {
+struct Application {
     departures: Option<BoxStream<'static, ()>>,
     shared: Arc<Shared>,
-    client: u32,
-    rng: Xoshiro128PlusPlus,
+    subscriber: Subscriber,
 }
 
-impl Host for Subscriber {
+impl Host for Application {
     fn event(&mut self, at: Duration, event: Event) {
-        let (shared, client) = (&*self.shared, self.client);
-        let member = &shared.plan.members[client as usize];
-        let subscription = |slot: usize| member.subscriptions.start + slot as u32;
-        shared.reporter.report(match event {
-            Event::Ready { server: node } => {
-                Observation::Connected { client, node, planned: shared.started + member.starts_after, at }
-            }
-            Event::Down { reason } => Observation::Disconnected { client, at, reason },
-            Event::InSync => Observation::InSync { client },
-            Event::Notified { slot } => {
-                Observation::Notified { client, subscription: subscription(slot), at }
-            }
-            Event::Fetched { slot, document, trigger, learned_at, .. } => {
-                let subscription = subscription(slot);
-                let seen = shared.plan.identify(
-                    shared.plan.subscriptions[subscription as usize],
-                    document.as_ref().map(|document| document.content.text()),
-                );
-                let lateness = Lateness { thread: shared.thread, total: shared.gauge.lateness(at) };
-                Observation::Fetched(Fetch { subscription, learned_at, at, seen, trigger, lateness })
-            }
-            Event::Stumbled { reason } => Observation::Stumbled { at, reason },
-            Event::Denied { refusal, .. } => Observation::Stumbled { at, reason: refusal.to_string().into() },
-            Event::Answer { .. } | Event::Leaving => return,
+        let Shared { plan, reporter, thread, gauge, .. } = &*self.shared;
+        let observation = self.subscriber.observe(at, event, |subscription, document| {
+            let text = document.map(|document| document.content.text());
+            let seen = plan.identify(plan.subscriptions[subscription as usize], text);
+            (seen, Lateness { thread: *thread, total: gauge.lateness(at) })
         });
+        observation.into_iter().for_each(|observation| reporter.report(observation));
     }
 
     fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<Option<Input>> {
@@ -159,14 +125,9 @@ impl Host for Subscriber {
     }
 
     fn hears(&mut self, at: Duration, slot: usize) -> bool {
-        let member = &self.shared.plan.members[self.client as usize];
-        let ignores = member.fleet.drop_acks > 0.0
-            && *self.shared.flaky.borrow()
-            && self.rng.random_bool(member.fleet.drop_acks);
+        let ignores = *self.shared.flaky.borrow() && self.subscriber.ignores();
         if ignores {
-            self.shared
-                .reporter
-                .report(Observation::Ignored { subscription: member.subscriptions.start + slot as u32, at });
+            self.shared.reporter.report(self.subscriber.ignored(at, slot));
         }
         !ignores
     }

@@ -15,9 +15,10 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::process::Command;
 
+use super::Target;
 use super::network::Network;
 use super::process::{Process, free_port_pair};
-use super::{RunError, Target};
+use crate::conduct::RunError;
 use crate::scenario::Scenario;
 
 const READY_POLL: Duration = Duration::from_millis(20);

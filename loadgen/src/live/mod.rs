@@ -4,7 +4,6 @@
 //! run the clients.
 
 mod cleanup;
-mod conductor;
 mod faults;
 mod fleet;
 mod gate;
@@ -12,15 +11,13 @@ mod lane;
 mod launcher;
 mod network;
 mod nodes;
-mod observer;
 mod pacer;
 mod pool;
 mod preflight;
 mod process;
-mod progress;
 mod recorder;
 mod resources;
-mod rollouts;
+mod rig;
 mod senders;
 mod target;
 mod window;
@@ -30,17 +27,16 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 pub use cleanup::Leftovers;
-use conductor::Conductor;
 pub use gate::{Cut, Gate};
 pub use preflight::{Limits, preflight};
 pub use process::free_port_pair;
-pub use progress::{Phase, Progress};
 use resources::Meter;
+use rig::LiveRig;
 pub use target::Target;
 
-use crate::abort::Abort;
+use crate::conduct::{Conductor, Phase, Progress, RunError};
 use crate::plan::Plan;
-use crate::result::{RunResult, Verdict};
+use crate::result::RunResult;
 use crate::scenario::Scenario;
 
 /// What the run drives.
@@ -58,29 +54,6 @@ impl Servers {
             Self::Own { .. } => scenario.cluster.nodes.into(),
             Self::Targets { target, .. } => (target.addresses.len() * target.probes_per_address()) as u64,
         }
-    }
-}
-
-/// Why a run could not be completed.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct RunError(String);
-
-impl From<RunError> for Abort {
-    fn from(error: RunError) -> Self {
-        Self { verdict: Verdict::Error, reason: error.0 }
-    }
-}
-
-impl From<std::io::Error> for Abort {
-    fn from(error: std::io::Error) -> Self {
-        RunError::from(error).into()
-    }
-}
-
-impl From<std::io::Error> for RunError {
-    fn from(error: std::io::Error) -> Self {
-        Self(format!("the harness failed: {error}"))
     }
 }
 
@@ -103,18 +76,19 @@ pub async fn run(
     let started_at = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
     let mut result = RunResult::begin(name, scenario, &plan.group, started_at, resources::machine());
     result.namespace = namespace.to_owned();
-    let mut conductor = Conductor::new(scenario, plan, own_meter, show_progress);
-    let outcome = tokio::select! {
-        outcome = conductor.conduct(servers, &mut result) => outcome,
-        () = interrupt => Err(RunError("the run was interrupted".to_owned()).into()),
+    let mut conductor = Conductor::new(scenario, &plan, show_progress);
+    let outcome = async {
+        let mut rig = LiveRig::new(scenario, servers, plan.clone(), own_meter)?;
+        let outcome = tokio::select! {
+            outcome = conductor.conduct(&mut rig, &mut result) => outcome,
+            () = interrupt => Err(RunError("the run was interrupted".to_owned()).into()),
+        };
+        conductor.announce(Phase::CleaningUp);
+        rig.clean_up(&mut result).await;
+        outcome
     };
-    conductor.clean_up(&mut result).await;
-    match outcome {
-        Ok(()) => crate::verdict::judge(&mut result),
-        Err(Abort { verdict, reason }) => {
-            (result.verdict, result.reasons) = (verdict, [vec![reason], result.breakdowns.clone()].concat())
-        }
-    }
+    let outcome = outcome.await;
+    result.conclude(outcome);
     result
 }
 
@@ -123,10 +97,6 @@ pub fn can_watch(pid: u32) -> bool {
     Meter::new(&[pid]).is_readable()
 }
 
-/// By default the other half of the cores is left to a server on this machine.
 fn client_threads(scenario: &Scenario) -> usize {
-    scenario
-        .generator
-        .threads
-        .map_or_else(|| (resources::usable_cores() / 2).max(1), |threads| threads as usize)
+    scenario.generator.threads_on(resources::usable_cores() as u32) as usize
 }

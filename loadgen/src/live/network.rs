@@ -10,26 +10,7 @@ use parking_lot::Mutex;
 
 use super::gate::Gate;
 use super::lane::Lane;
-use crate::scenario::{Fault, FaultKind, Scenario};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Link {
-    Clients { to: usize },
-    Peers { from: usize, to: usize },
-    Database { from: usize },
-}
-
-impl Link {
-    fn is_cut_by(self, fault: &Fault) -> bool {
-        let hits = |node: usize| fault.node.is_none_or(|hit| hit as usize == node);
-        match (self, fault.kind) {
-            (Self::Clients { to }, FaultKind::Disconnect) => hits(to),
-            (Self::Peers { from, to }, FaultKind::Partition) => from != to && (hits(from) || hits(to)),
-            (Self::Database { from }, FaultKind::DatabaseDown) => hits(from),
-            _ => false,
-        }
-    }
-}
+use crate::scenario::{Fault, FaultKind, Link, Scenario};
 
 pub struct Network {
     faults: Vec<Fault>,
@@ -48,7 +29,7 @@ impl Network {
     }
 
     fn gate(&self, link: Link) -> Option<(Gate, &Lane)> {
-        let lane = self.lane.as_ref().filter(|_| self.faults.iter().any(|fault| link.is_cut_by(fault)))?;
+        let lane = self.lane.as_ref().filter(|_| self.faults.iter().any(|fault| fault.cuts(link)))?;
         Some((self.gates.lock().entry(link).or_default().clone(), lane))
     }
 
@@ -100,7 +81,7 @@ impl Network {
         self.gates
             .lock()
             .iter()
-            .filter(|(link, _)| link.is_cut_by(fault))
+            .filter(|(link, _)| fault.cuts(**link))
             .map(|(_, gate)| gate.clone())
             .collect()
     }

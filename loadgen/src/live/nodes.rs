@@ -15,14 +15,14 @@ use tokio::sync::RwLock;
 use tokio::task::JoinSet;
 
 use super::network::Network;
-use super::{RunError, Target, cleanup};
+use super::{Target, cleanup};
+use crate::conduct::{CONNECT_PATIENCE, RunError};
 use crate::content::Seen;
 use crate::footprint::{self, Footprint};
 use crate::plan::Plan;
 
-pub const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 const STATS_PATIENCE: Duration = Duration::from_secs(2);
-const REREAD_PAUSE: Duration = Duration::from_millis(100);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// Reads of an address's counters, to see whether one node answers them all.
 const BALANCER_PROBES: usize = 8;
 
@@ -43,7 +43,6 @@ pub struct Nodes {
     write_in_doubt: Arc<RwLock<AtomicBool>>,
     _token_renewal: JoinSet<()>,
     plan: Arc<Plan>,
-    clock: Clock,
 }
 
 impl Nodes {
@@ -70,7 +69,7 @@ impl Nodes {
                 if !matches!(error, Error::Unavailable(_)) || clock.now() >= give_up {
                     return Err(RunError(format!("the harness could not use {address}: {}", failed(error))));
                 }
-                tokio::time::sleep(REREAD_PAUSE).await;
+                tokio::time::sleep(RETRY_PAUSE).await;
             }
             probes.push((address.clone(), client));
         }
@@ -95,7 +94,6 @@ impl Nodes {
             write_in_doubt: Arc::default(),
             _token_renewal: token_renewal,
             plan,
-            clock,
         };
         if nodes.answer_as_several().await {
             nodes.balanced = true;
@@ -158,7 +156,7 @@ impl Nodes {
             });
             task.await.unwrap_or_else(|error| Err(Error::Unknown(error.to_string())))
         };
-        stream::iter(keys).map(write).buffer_unordered(self.concurrency()).try_collect().await
+        stream::iter(keys).map(write).buffer_unordered(self.plan.calls_at_once()).try_collect().await
     }
 
     /// Waits for the writes that are out. False if one may still land.
@@ -177,37 +175,14 @@ impl Nodes {
         }
     }
 
-    /// Reads every key from every node that is not known to be dead. A key that is not current is read again until `deadline`,
-    /// because Nacos serves a write some time after it has acknowledged it.
-    pub async fn read_back(
-        &self,
-        is_current: impl Fn(u32, Seen) -> bool,
-        deadline: Duration,
-        alive: &[bool],
-    ) -> Vec<(&Address, Result<Vec<Seen>, Error>)> {
-        let plan = &self.plan;
-        let read_node = async |client: &ConfigClient| {
-            let mut values = vec![Seen::Foreign; plan.key_count() as usize];
-            let mut keys: Vec<u32> = (0..plan.key_count()).collect();
-            loop {
-                let read = async |key: u32| {
-                    let config = client.get(plan.data_id(key), &plan.group).await?;
-                    Ok((key, plan.identify(key, config.as_ref().map(|config| config.content()))))
-                };
-                let reads = stream::iter(keys.iter().copied())
-                    .map(read)
-                    .buffer_unordered(self.concurrency().div_ceil(self.probes.len()));
-                let outcome =
-                    reads.map_ok(|(key, seen)| values[key as usize] = seen).try_collect::<()>().await;
-                keys.retain(|&key| !is_current(key, values[key as usize]));
-                if keys.is_empty() || self.clock.now() >= deadline {
-                    return outcome.map(|()| values);
-                }
-                tokio::time::sleep(REREAD_PAUSE).await;
-            }
-        };
-        let probes = self.probes.iter().enumerate().filter(|(node, _)| alive.get(*node) != Some(&false));
-        future::join_all(probes.map(async |(_, (address, client))| (address, read_node(client).await))).await
+    /// Each probe's address, by its number.
+    pub fn probes(&self) -> impl Iterator<Item = &Address> {
+        self.probes.iter().map(|(address, _)| address)
+    }
+
+    pub async fn read(&self, probe: usize, key: u32) -> Result<Seen, Error> {
+        let config = self.probes[probe].1.get(self.plan.data_id(key), &self.plan.group).await?;
+        Ok(self.plan.identify(key, config.as_ref().map(|config| config.content())))
     }
 
     async fn stats_of(&self, node: usize) -> Option<ServerStats> {
@@ -228,11 +203,6 @@ impl Nodes {
         let asked = (0..self.all.count()).filter(|&node| alive.get(node) != Some(&false));
         let current = future::join_all(asked.map(|node| self.stats_of(node))).await;
         current.into_iter().chain(self.last_stats.lock().iter().cloned().map(Some)).collect()
-    }
-
-    /// Enough calls to share commits, and few enough that large configs do not pile up in memory.
-    fn concurrency(&self) -> usize {
-        ((8 << 20) / self.plan.largest_config().max(1)).clamp(1, 128)
     }
 }
 

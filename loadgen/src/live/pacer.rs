@@ -7,7 +7,6 @@ use tokio::sync::mpsc;
 
 use super::recorder::Reporter;
 use crate::ledger::{Observation, Planned};
-use crate::scenario::Operation;
 use crate::schedule::{Arrival, Schedule};
 
 /// Runs to the schedule's end, or until the future is dropped.
@@ -23,10 +22,7 @@ pub async fn offer(
             |time| cancelled.recv_deadline(clock.instant(time)) == Err(RecvTimeoutError::Timeout);
         let (end, mut planned) = (schedule.end(), Planned::default());
         for arrival in schedule.take_while(|arrival| wait_until(arrival.planned)) {
-            match arrival.operation {
-                Operation::Publish => planned.publishes += 1,
-                Operation::Read => planned.reads += 1,
-            }
+            planned.count(arrival.operation);
             // Waiting for room would move the schedule.
             if senders.try_send(arrival).is_err() {
                 reporter.report(Observation::Unsent { arrival, at: clock.now() });

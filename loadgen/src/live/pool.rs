@@ -3,15 +3,16 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use confstorm_client::CallError;
 use confstorm_client::live::{Caller, HttpConnection, ServerList};
-use confstorm_client::{CallError, Client, Profile};
 use confstorm_proto::{Request, Response};
 use confstorm_wire::Clock;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::nodes::CONNECT_PATIENCE;
+use crate::conduct::CONNECT_PATIENCE;
+use crate::dispatch;
 use crate::scenario::{Load, Protocol};
 
 pub enum Pool {
@@ -45,16 +46,12 @@ impl Pool {
                 idle: Mutex::new(idle),
             })));
         }
-        let profile = Arc::new(Profile::java());
-        let caller = |turn: usize| {
-            let client = Client::new(
-                profile.clone(),
-                servers.count(),
-                turn % servers.count(),
-                turn as u64,
-                clock.now(),
-            );
-            Arc::new(Caller::spawn(client, servers.clone(), clock))
+        let caller = |turn| {
+            Arc::new(Caller::spawn(
+                dispatch::caller(turn, servers.count(), clock.now()),
+                servers.clone(),
+                clock,
+            ))
         };
         let callers: Vec<_> = turns.map(caller).collect();
         for caller in &callers {
@@ -73,10 +70,9 @@ impl Pool {
     pub fn call(&mut self, request: Request) -> BoxFuture<'static, Result<Response, CallError>> {
         match self {
             Self::Grpc { callers, turn } => {
-                // The next one that is connected, if any is.
-                let mut next = (1..=callers.len()).map(|step| (*turn + step) % callers.len());
-                *turn = next.find(|&next| callers[next].is_connected()).unwrap_or(*turn);
-                let caller = callers[*turn].clone();
+                let caller = callers
+                    [dispatch::take_turn(turn, callers.len(), |next| callers[next].is_connected())]
+                .clone();
                 Box::pin(async move { caller.call(request).await })
             }
             Self::Http(pool) => {

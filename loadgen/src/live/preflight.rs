@@ -32,7 +32,7 @@ impl Limits {
 
 pub fn preflight(scenario: &Scenario, servers: &Servers, limits: Limits) -> Result<(), Problem> {
     let nodes = match servers {
-        Servers::Own { .. } => check_own_cluster(scenario).map(|()| scenario.cluster.nodes.into())?,
+        Servers::Own { .. } => scenario.check_own_cluster().map(|()| scenario.cluster.nodes.into())?,
         Servers::Targets { .. } if scenario.cluster.setting_names().next().is_some() => {
             let message = "settings are for a server that the run starts, and a --target is already running";
             return Err(Problem::new(
@@ -58,41 +58,22 @@ pub fn preflight(scenario: &Scenario, servers: &Servers, limits: Limits) -> Resu
         }
         Servers::Targets { target, .. } => target.addresses.len() as u64,
     };
-    let loads =
-        scenario.loads().map(|(operation, name, load)| ([operation.table(), name, "node"], load.node));
-    let loads =
-        loads.chain(scenario.clients.iter().map(|(name, fleet)| (["clients", name, "node"], fleet.node)));
-    for (path, node) in
-        loads.chain(scenario.faults.iter().map(|(name, fault)| (["faults", name, "node"], fault.node)))
-    {
-        if let Some(node) = node.filter(|&node| u64::from(node) >= nodes) {
-            let hint = format!("nodes are counted from 0, so use at most {}", nodes - 1);
-            return Err(Problem::new(&path, format!("there is no node {node}"), hint));
-        }
-    }
     for (name, fault) in &scenario.faults {
-        check_fault(fault, servers, nodes)
+        check_fault(fault, servers)
             .map_err(|(message, hint)| Problem::new(&["faults", name, "kind"], message, hint))?;
     }
-    if scenario.faults.values().filter(|fault| fault.heals_at(scenario).is_none()).count() as u64 >= nodes {
-        return Err(Problem::new(
-            &["faults"],
-            "no node would be left to check at the end",
-            "give a kill a `for`",
-        ));
-    }
+    scenario.check_nodes(nodes)?;
     check_sockets(scenario, nodes, servers.probes(scenario), limits)
 }
 
 /// The error is a message and a hint.
-fn check_fault(fault: &Fault, servers: &Servers, nodes: u64) -> Result<(), (&'static str, &'static str)> {
+fn check_fault(fault: &Fault, servers: &Servers) -> Result<(), (&'static str, &'static str)> {
     match (servers, fault.kind) {
         (_, FaultKind::Disconnect | FaultKind::Exec) => Ok(()),
         (Servers::Targets { .. }, _) => Err((
             "the run cannot do this to a --target",
             "use kind = \"exec\", or let the run start the servers",
         )),
-        (_, FaultKind::Partition) if nodes < 2 => Err(("a single node has no peers", "raise cluster.nodes")),
         (Servers::Own { database, .. }, FaultKind::DatabaseDown)
             if database.as_ref().is_none_or(|url| url.to_lowercase().starts_with("sqlite")) =>
         {
@@ -102,34 +83,6 @@ fn check_fault(fault: &Fault, servers: &Servers, nodes: u64) -> Result<(), (&'st
             ))
         }
         _ => Ok(()),
-    }
-}
-
-fn check_own_cluster(scenario: &Scenario) -> Result<(), Problem> {
-    if !scenario.cluster.command.is_empty()
-        && (scenario.cluster.tls || scenario.cluster.setting_names().next().is_some())
-    {
-        return Err(Problem::new(
-            &["cluster", "command"],
-            "`settings` and `tls` are for confstorm's own server",
-            "put them in the command",
-        ));
-    }
-    if scenario.cluster.setting_names().any(|set| set == "tls") {
-        return Err(Problem::new(
-            &["cluster", "settings", "tls"],
-            "the run makes its own certificate",
-            "write cluster.tls = true instead",
-        ));
-    }
-    match ["bind", "port", "data_dir", "database", "peers"]
-        .into_iter()
-        .find(|name| scenario.cluster.setting_names().any(|set| set == *name))
-    {
-        Some(name) => {
-            Err(Problem::new(&["cluster", "settings", name], "the run chooses this itself", "remove it"))
-        }
-        None => Ok(()),
     }
 }
 

@@ -31,22 +31,24 @@ pub struct Recorder {
 }
 
 struct Books {
-    ledger: Ledger,
+    ledger: Option<Ledger>,
     queue: Receiver<Observation>,
 }
 
 impl Books {
     fn catch_up(&mut self) {
         for observation in self.queue.try_iter().take(QUEUE) {
-            self.ledger.record(observation);
+            if let Some(ledger) = &mut self.ledger {
+                ledger.record(observation);
+            }
         }
     }
 }
 
 impl Recorder {
-    pub fn start(ledger: Ledger) -> io::Result<Self> {
+    pub fn start() -> io::Result<Self> {
         let (sender, queue) = crossbeam_channel::bounded(QUEUE);
-        let books = Arc::new(Mutex::new(Books { ledger, queue }));
+        let books = Arc::new(Mutex::new(Books { ledger: None, queue }));
         let watched = Arc::downgrade(&books);
         std::thread::Builder::new().name("ledger".to_owned()).spawn(move || keep_up(&watched))?;
         Ok(Self { books, reporter: Reporter(sender) })
@@ -57,15 +59,10 @@ impl Recorder {
     }
 
     /// Uses the ledger, with everything that has been reported so far.
-    pub fn with<R>(&self, use_ledger: impl FnOnce(&mut Ledger) -> R) -> R {
+    pub fn with<R>(&self, use_ledger: impl FnOnce(&mut Option<Ledger>) -> R) -> R {
         let mut books = self.books.lock();
         books.catch_up();
         use_ledger(&mut books.ledger)
-    }
-
-    /// Later observations go to `next`.
-    pub fn replace(&self, next: Ledger) -> Ledger {
-        self.with(|ledger| std::mem::replace(ledger, next))
     }
 }
 

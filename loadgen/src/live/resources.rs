@@ -78,15 +78,13 @@ impl Meter {
         let Some(cpu_ms) = self.cpu_ms else { return Cost::default() };
         // The kernel counts in ticks, so 0 means too little to measure.
         let cpu_ms = Some(cpu_ms.saturating_sub(self.cpu_ms_at_start)).filter(|&cpu_ms| cpu_ms > 0);
-        let cpu_us_per = |amount: f64| ratio(cpu_ms? as f64 * 1e3, amount);
         Cost {
-            cpu_ms,
-            cpu_cores: cpu_us_per(elapsed.as_micros() as f64),
-            cpu_us_per_delivery: cpu_us_per(accounts.push.delivered as f64),
-            cpu_us_per_read: cpu_us_per(accounts.read.acked as f64),
             idle_kib: Some(self.idle_kib),
             peak_kib: Some(self.peak_kib),
             kib_per_client: ratio((self.peak_kib - self.idle_kib) as f64, accounts.clients.connected as f64),
+            ..cpu_ms
+                .map(|cpu_ms| Cost::of_cpu(Duration::from_millis(cpu_ms), elapsed, accounts))
+                .unwrap_or_default()
         }
     }
 }

@@ -15,21 +15,19 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
-use super::RunError;
 use super::lane::{LagGauge, Lane};
 use super::nodes::Nodes;
 use super::pool::Pool;
 use super::recorder::Reporter;
-use crate::dispatch::{Admission, WriteGate};
-use crate::ledger::{Observation, Outcome, Sent, Timing};
+use crate::conduct::RunError;
+use crate::dispatch::{Dispatcher, Due, Surroundings};
+use crate::ledger::{Observation, Timing};
 use crate::plan::Plan;
 use crate::scenario::{Operation, Scenario};
 use crate::schedule::Arrival;
 
 /// Calls that are due and not yet picked up: room for the largest burst. Past it, a call is unsent.
 const QUEUE: usize = 1_000_000;
-/// Past this many unanswered calls, a read is unsent.
-const MAX_CALLS_OUT: usize = 100_000;
 
 pub struct Senders {
     pub lane: Lane,
@@ -64,20 +62,13 @@ impl Senders {
                 |reason| RunError(format!("{}.{name} could not connect: {reason}", operation.table()));
             pools.push(pool.map_err(io::Error::from)?.map_err(failed)?);
         }
-        let patience = scenario.abort.latency.map(|limit| limit.0);
-        let gate = WriteGate::new(plan.key_count());
-        let (gauge, calls, schedule_lag) = (lane.gauge.clone(), FuturesUnordered::new(), Timing::default());
         let sender = Sender {
-            plan,
-            clock,
-            reporter,
-            gauge,
-            client_gauges,
+            dispatcher: Dispatcher::new(plan),
+            thread: Thread { clock, reporter, gauge: lane.gauge.clone(), client_gauges },
             pools,
-            gate,
-            calls,
-            schedule_lag,
-            patience,
+            calls: FuturesUnordered::new(),
+            schedule_lag: Timing::default(),
+            patience: scenario.abort.latency.map(|limit| limit.0),
         };
         let ((arrivals, due), (stop, stopped)) = (mpsc::channel(QUEUE), oneshot::channel());
         let task = lane.runtime.spawn(sender.run(due, stopped));
@@ -91,14 +82,6 @@ impl Senders {
     }
 }
 
-/// A call that has been picked up.
-#[derive(Clone, Copy)]
-struct Due {
-    arrival: Arrival,
-    picked_at: Duration,
-    lateness_then: Duration,
-}
-
 /// A call that is out.
 struct Pending(Due, BoxFuture<'static, Result<Response, CallError>>);
 
@@ -110,14 +93,35 @@ impl Future for Pending {
     }
 }
 
-struct Sender {
-    plan: Arc<Plan>,
+struct Thread {
     clock: Clock,
     reporter: Reporter,
     gauge: Arc<LagGauge>,
     client_gauges: Vec<Arc<LagGauge>>,
+}
+
+impl Surroundings for Thread {
+    fn now(&self) -> Duration {
+        self.clock.now()
+    }
+
+    fn report(&mut self, observation: Observation) {
+        self.reporter.report(observation);
+    }
+
+    fn lateness(&self, now: Duration) -> Duration {
+        self.gauge.lateness(now)
+    }
+
+    fn client_lateness(&self, now: Duration) -> Box<[Duration]> {
+        self.client_gauges.iter().map(|gauge| gauge.lateness(now)).collect()
+    }
+}
+
+struct Sender {
+    dispatcher: Dispatcher,
+    thread: Thread,
     pools: Vec<Pool>,
-    gate: WriteGate<Due>,
     calls: FuturesUnordered<Pending>,
     schedule_lag: Timing,
     /// The abort rule's limit on latency.
@@ -139,10 +143,10 @@ impl Sender {
             }
         };
         due.close();
-        let at = self.clock.now();
-        let unsent =
-            self.gate.abandon().map(|call| call.arrival).chain(std::iter::from_fn(|| due.try_recv().ok()));
-        unsent.for_each(|arrival| self.reporter.report(Observation::Unsent { arrival, at }));
+        self.dispatcher.abandon(&mut self.thread);
+        while let Ok(arrival) = due.try_recv() {
+            self.thread.report(Observation::Unsent { arrival, at: self.thread.now() });
+        }
         // Without a grace the queue stays as it is, so that the wait of its calls is in the latency.
         if !grace.is_zero() {
             self.pools.iter().for_each(Pool::close);
@@ -151,7 +155,7 @@ impl Sender {
         let left_writes =
             self.calls.iter().any(|Pending(call, _)| call.arrival.operation == Operation::Publish);
         for Pending(call, _) in std::mem::take(&mut self.calls) {
-            self.answered(call, &Err(CallError::lost("no answer came")));
+            self.dispatcher.give_up(&mut self.thread, call);
         }
         Finished { schedule_lag: self.schedule_lag, left_writes }
     }
@@ -163,45 +167,22 @@ impl Sender {
     }
 
     fn pick_up(&mut self, arrival: Arrival) {
-        let now = self.clock.now();
-        self.gauge.took_up(arrival.planned, now);
-        let call = Due { arrival, picked_at: now, lateness_then: self.gauge.lateness(now) };
+        let now = self.thread.now();
+        self.thread.gauge.took_up(arrival.planned, now);
         if arrival.measured {
             self.schedule_lag.record(now.saturating_sub(arrival.planned));
         }
-        let unsent = Observation::Unsent { arrival, at: now };
-        match arrival.operation {
-            Operation::Read if self.calls.len() < MAX_CALLS_OUT => {
-                self.send(call, self.plan.query(arrival.key))
-            }
-            Operation::Read => self.reporter.report(unsent),
-            Operation::Publish => match self.gate.admit(arrival.key, call) {
-                Admission::Send(call, sequence) => self.publish(call, sequence, now),
-                Admission::Waits => {}
-                Admission::Full(_) => self.reporter.report(unsent),
-            },
+        if let Some((call, request)) = self.dispatcher.pick_up(&mut self.thread, arrival) {
+            self.send(call, request);
         }
-    }
-
-    fn publish(&mut self, call: Due, sequence: u32, admitted_at: Duration) {
-        let request = self.plan.publish(call.arrival.key, sequence);
-        let at = self.clock.now();
-        self.reporter.report(Observation::Sent(Box::new(Sent {
-            arrival: call.arrival,
-            sequence,
-            at,
-            key_wait: admitted_at - call.picked_at,
-            lag: self.lag(&call, at),
-            lateness: self.client_gauges.iter().map(|gauge| gauge.lateness(at)).collect(),
-        })));
-        self.send(call, request);
     }
 
     fn send(&mut self, call: Due, request: Request) {
         let mut answer = self.pools[call.arrival.load as usize].call(request);
         // The ledger knows of the writes that are out, and not of the reads.
         if let Some(patience) = self.patience.filter(|_| call.arrival.operation == Operation::Read) {
-            let (planned, clock, reporter) = (call.arrival.planned, self.clock, self.reporter.clone());
+            let (planned, clock, reporter) =
+                (call.arrival.planned, self.thread.clock, self.thread.reporter.clone());
             answer = Box::pin(async move {
                 if let Ok(result) =
                     tokio::time::timeout_at(clock.instant(planned + patience).into(), &mut answer).await
@@ -216,32 +197,8 @@ impl Sender {
     }
 
     fn answered(&mut self, call: Due, result: &Result<Response, CallError>) {
-        let (at, arrival) = (self.clock.now(), call.arrival);
-        let (key, lag) = (arrival.key, self.lag(&call, at));
-        match arrival.operation {
-            Operation::Read => {
-                let seen = match result {
-                    Ok(Response::Config(document)) => {
-                        Some(self.plan.identify(key, Some(document.content.text())))
-                    }
-                    _ => None,
-                };
-                let outcome = Outcome::of(result, |_| seen.is_some());
-                self.reporter.report(Observation::Read { arrival, at, outcome, seen, lag });
-            }
-            Operation::Publish => {
-                let outcome = Outcome::of(result, |response| *response == Response::Published);
-                self.reporter.report(Observation::Answered { key, at, outcome, lag });
-                if let Some((next, sequence)) = self.gate.release(key) {
-                    self.publish(next, sequence, at);
-                }
-            }
+        if let Some((next, request)) = self.dispatcher.answered(&mut self.thread, call, result) {
+            self.send(next, request);
         }
-    }
-
-    /// How much of the time since the call was planned the generator was late.
-    fn lag(&self, call: &Due, now: Duration) -> Duration {
-        call.picked_at.saturating_sub(call.arrival.planned)
-            + self.gauge.lateness(now).saturating_sub(call.lateness_then)
     }
 }

@@ -2,13 +2,12 @@
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use confstorm_client::live::{Access, ServerList};
 use confstorm_client::{Address, ConfigClient, Error, Login, Options};
 
-/// For each untimed call.
-const CALL_PATIENCE: Duration = Duration::from_secs(20);
+use crate::conduct::CALL_PATIENCE;
+
 /// A balancer that picks at random misses a given node with this many connections for each about once in 3,000 runs.
 const CONNECTIONS_PER_BALANCED_NODE: usize = 8;
 

@@ -10,7 +10,7 @@ use crate::result::{Cost, Generator, ratio};
 
 /// The state of the generator's threads at one moment.
 pub struct Mark {
-    pub at: Duration,
+    at: Duration,
     lateness: Vec<Duration>,
     /// The timer delays since the mark before.
     ticks: Timing,
@@ -43,6 +43,8 @@ pub struct Window {
     pub end: Mark,
     /// Whether the drain ended before its deadline.
     pub settled: bool,
+    /// How late the measured calls were picked up.
+    pub schedule_lag: Timing,
 }
 
 impl Window {
@@ -50,14 +52,8 @@ impl Window {
         self.end.at - self.start.at
     }
 
-    pub fn report(
-        &self,
-        threads: usize,
-        cost: Cost,
-        schedule_lag: &Timing,
-        accounts: &Accounts,
-    ) -> Generator {
-        let Self { start, drain, end, settled } = self;
+    pub fn report(&self, threads: usize, cost: Cost, accounts: &Accounts) -> Generator {
+        let Self { start, drain, end, settled, schedule_lag } = self;
         let mut ticks = drain.ticks.clone();
         ticks.merge(&end.ticks);
         Generator {

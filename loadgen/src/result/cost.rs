@@ -1,9 +1,12 @@
 //! What the run cost, and whether the generator kept up.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Latency;
+use super::{Latency, ratio};
+use crate::ledger::Accounts;
 
 /// From the end of the warm-up to the end of the drain, summed over processes. Null without process ids.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -22,6 +25,20 @@ pub struct Cost {
     pub peak_kib: Option<u64>,
     /// The growth from idle to peak, over `clients.connected`.
     pub kib_per_client: Option<f64>,
+}
+
+impl Cost {
+    /// With nothing about memory.
+    pub fn of_cpu(cpu: Duration, elapsed: Duration, accounts: &Accounts) -> Self {
+        let cpu_us_per = |amount: f64| ratio(cpu.as_micros() as f64, amount);
+        Self {
+            cpu_ms: Some(cpu.as_millis() as u64),
+            cpu_cores: cpu_us_per(elapsed.as_micros() as f64),
+            cpu_us_per_delivery: cpu_us_per(accounts.push.delivered as f64),
+            cpu_us_per_read: cpu_us_per(accounts.read.acked as f64),
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -6,6 +6,7 @@ mod cost;
 mod faults;
 mod load;
 mod metrics;
+mod simulation;
 mod stages;
 
 use std::collections::BTreeMap;
@@ -20,8 +21,10 @@ pub use load::{
     RolloutStep,
 };
 pub use metrics::{metric_paths, schema};
+pub use simulation::{Simulation, World};
 pub use stages::{Merge, MergeStage, Retry, RetryStage, Stages, add_server_counts};
 
+use crate::abort::Abort;
 use crate::ledger::Accounts;
 use crate::report::words::decimal;
 use crate::scenario::Scenario;
@@ -48,7 +51,7 @@ pub struct RunResult {
     pub name: String,
     /// The version of confstorm that generated the load.
     pub version: String,
-    /// In RFC 3339 form, UTC.
+    /// In RFC 3339 form, UTC. A simulation starts in 1970.
     pub started_at: String,
     /// The group that held the run's keys.
     pub group: String,
@@ -74,6 +77,10 @@ pub struct RunResult {
     pub timeline: Vec<Second>,
     /// Null in a live run.
     pub trace_hash: Option<String>,
+    /// Null in a live run.
+    #[serde(default)]
+    pub simulation: Option<Simulation>,
+    /// In a simulation, the machine on which its profile was fitted.
     pub machine: Machine,
     /// The scenario with its overrides and defaults.
     pub scenario: Scenario,
@@ -155,8 +162,19 @@ impl RunResult {
             server: None,
             generator: None,
             trace_hash: None,
+            simulation: None,
             machine,
             scenario: scenario.clone(),
+        }
+    }
+
+    /// Gives the verdict, once the run is over and has been cleaned up.
+    pub fn conclude(&mut self, outcome: Result<(), Abort>) {
+        match outcome {
+            Ok(()) => crate::verdict::judge(self),
+            Err(Abort { verdict, reason }) => {
+                (self.verdict, self.reasons) = (verdict, [vec![reason], self.breakdowns.clone()].concat())
+            }
         }
     }
 

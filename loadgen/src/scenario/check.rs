@@ -26,6 +26,7 @@ pub fn check(scenario: &Scenario) -> Result<(), Problem> {
     within(&["duration"], scenario.duration, PERIODS)?;
     within(&["drain"], scenario.drain, PERIODS)?;
     within(&["generator", "threads"], scenario.generator.threads.unwrap_or(1), 1..=1024)?;
+    scenario.sim.check().map_err(|problem| problem.under(&["sim"]))?;
     let mut keys = 0;
     for (name, set) in &scenario.configs {
         keys += u64::from(set.count);
@@ -214,7 +215,11 @@ fn set_named<'a>(scenario: &'a Scenario, name: &str) -> Result<&'a ConfigSet, Pr
     })
 }
 
-fn within<T: PartialOrd + Display>(path: &[&str], value: T, range: RangeInclusive<T>) -> Result<(), Problem> {
+pub(super) fn within<T: PartialOrd + Display>(
+    path: &[&str],
+    value: T,
+    range: RangeInclusive<T>,
+) -> Result<(), Problem> {
     if range.contains(&value) {
         return Ok(());
     }

@@ -92,6 +92,17 @@ choice! {
 }
 
 choice! {
+    /// Which calls a partition cuts: the node's calls to its peers are `out`, and theirs to it are `in`.
+    #[derive(Default)]
+    Direction {
+        #[default]
+        Both = "both",
+        In = "in",
+        Out = "out",
+    }
+}
+
+choice! {
     /// What a step of a rollout does.
     Action {
         Publish = "publish",

@@ -4,7 +4,7 @@ use confstorm_document::{Problem, Span};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{FaultKind, Scenario};
+use super::{Direction, FaultKind, Scenario};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -21,6 +21,9 @@ pub struct Fault {
     /// For `disconnect` and `database-down`: the links go dead, and neither end is told.
     #[serde(default)]
     pub silent: bool,
+    /// For `partition`.
+    #[serde(default)]
+    pub direction: Direction,
     /// For `exec`: what to run. For `kill` and `restart`: what to start the node with from now on.
     #[serde(default)]
     pub command: Vec<String>,
@@ -29,7 +32,32 @@ pub struct Fault {
     pub heal: Vec<String>,
 }
 
+/// The connections that one party opens to another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Link {
+    Clients { to: usize },
+    Peers { from: usize, to: usize },
+    Database { from: usize },
+}
+
 impl Fault {
+    pub fn cuts(&self, link: Link) -> bool {
+        let hits = |node: usize| self.node.is_none_or(|hit| hit as usize == node);
+        match (link, self.kind) {
+            (Link::Clients { to }, FaultKind::Disconnect) => hits(to),
+            (Link::Peers { from, to }, FaultKind::Partition) if from != to => {
+                hits(from) && self.direction != Direction::In || hits(to) && self.direction != Direction::Out
+            }
+            (Link::Database { from }, FaultKind::DatabaseDown) => hits(from),
+            _ => false,
+        }
+    }
+
+    /// Whether neither end of a link that it cuts is told.
+    pub fn is_silent(&self) -> bool {
+        self.silent || self.kind == FaultKind::Partition
+    }
+
     /// When it heals, from the end of the warm-up.
     pub fn heals_at(&self, scenario: &Scenario) -> Option<Span> {
         let end = match (self.length, self.kind) {
@@ -68,6 +96,7 @@ impl Fault {
                 !self.command.is_empty()
                     && !matches!(kind, FaultKind::Exec | FaultKind::Kill | FaultKind::Restart),
             ),
+            ("direction", self.direction != Direction::Both && kind != FaultKind::Partition),
             ("heal", !self.heal.is_empty() && kind != FaultKind::Exec),
         ];
         if let Some((field, _)) = needed.into_iter().find(|(_, missing)| *missing) {

@@ -5,22 +5,25 @@ mod check;
 mod choices;
 mod fault;
 mod network;
+mod nodes;
 mod threshold;
+mod world;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
-use confstorm_document::{Diagnostic, Size, Source, Span, Table};
+use confstorm_document::{Diagnostic, Problem, Size, Source, Span, Table};
 use confstorm_proto::{Origin, Tag};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use builtin::{BUILT_IN, DEFAULT_SCENARIO, open};
 pub use check::MAX_KEYS;
-pub use choices::{Action, FaultKind, Protocol, Sdk};
-pub use fault::Fault;
+pub use choices::{Action, Direction, FaultKind, Protocol, Sdk};
+pub use fault::{Fault, Link};
 pub use network::Network;
 pub use threshold::{Threshold, Thresholds};
+pub use world::Sim;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -34,6 +37,7 @@ pub struct Scenario {
     pub drain: Span,
     pub cluster: Cluster,
     pub generator: Generator,
+    pub sim: Sim,
     pub configs: BTreeMap<String, ConfigSet>,
     pub clients: BTreeMap<String, Fleet>,
     pub publishers: BTreeMap<String, Load>,
@@ -54,6 +58,7 @@ impl Default for Scenario {
             drain: Span::secs(10),
             cluster: Cluster::default(),
             generator: Generator::default(),
+            sim: Sim::default(),
             configs: BTreeMap::new(),
             clients: BTreeMap::new(),
             publishers: BTreeMap::new(),
@@ -70,8 +75,13 @@ impl Scenario {
     /// Reads and checks a scenario. The rest of this crate relies on the checks.
     pub fn load(source: &Source) -> Result<Self, Diagnostic> {
         let scenario: Self = source.parse()?;
-        check::check(&scenario).map_err(|problem| source.locate(problem))?;
+        scenario.check().map_err(|problem| source.locate(problem))?;
         Ok(scenario)
+    }
+
+    /// For one that was changed after it was loaded.
+    pub fn check(&self) -> Result<(), Problem> {
+        check::check(self)
     }
 
     pub fn has_fault(&self, kind: FaultKind) -> bool {
@@ -159,6 +169,13 @@ impl Default for Cluster {
 pub struct Generator {
     /// Threads for the clients. The default is half of the cores that the run may use.
     pub threads: Option<u32>,
+}
+
+impl Generator {
+    /// By default the other half of the cores is left to a server on the same machine.
+    pub fn threads_on(&self, cores: u32) -> u32 {
+        self.threads.unwrap_or((cores / 2).max(1))
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -45,6 +45,11 @@ impl Thresholds {
         self.0.iter().map(|(path, condition)| Threshold::parse(path, condition, &metrics)).collect()
     }
 
+    /// Makes any count acceptable at these paths, and sets no other limit.
+    pub fn tolerating(paths: impl IntoIterator<Item = String>) -> Self {
+        Self(paths.into_iter().map(|path| (path, ">= 0".to_owned())).collect())
+    }
+
     /// Whether the user has said what is acceptable for this number.
     pub fn covers(&self, path: &str) -> bool {
         self.0.contains_key(path)

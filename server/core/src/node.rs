@@ -7,11 +7,11 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use confstorm_proto::{ConfigKey, StageCounters};
+use confstorm_proto::{ConfigKey, ServerStats, StageCounters, Stages};
 
 use crate::{
-    Audience, Change, Commit, DumpTask, NotifyPolicy, Replication, Revision, SessionId, Since, Table, Tasks,
-    Ticket, Write, WriteError,
+    Audience, Change, Commit, DumpTask, Load, NotifyPolicy, Replication, Revision, SessionId, SessionTotals,
+    Since, Table, Tasks, Ticket, Write, WriteError,
 };
 
 /// The most that waiting writes may weigh: about 130,000 of 1 KiB, or 25 of the largest. Past it, a
@@ -34,6 +34,15 @@ pub struct Node<C> {
     notify: Tasks<ConfigKey, (Audience, Since)>,
     /// Only on a database that others may write to.
     pub replication: Option<Replication>,
+    /// Whether the last job was a load.
+    has_loaded: bool,
+}
+
+/// Work for the store, which does one at a time so that changes reach the table in their order.
+#[derive(Debug)]
+pub enum Job {
+    Load(Load),
+    Commit(Batch),
 }
 
 /// What a load found.
@@ -64,6 +73,12 @@ pub struct Fanout {
     pub since: Since,
 }
 
+impl Fanout {
+    /// Sessions to wake before others get a turn. Waking a whole fleet at once would put every other
+    /// client's request behind all of its pushes.
+    pub const SESSIONS_PER_TURN: usize = 64;
+}
+
 impl<C> Node<C> {
     /// A node whose table is empty.
     pub fn new(policy: NotifyPolicy) -> Self {
@@ -77,6 +92,7 @@ impl<C> Node<C> {
             writes: 0,
             notify: Tasks::default(),
             replication: None,
+            has_loaded: false,
         }
     }
 
@@ -94,6 +110,18 @@ impl<C> Node<C> {
         self.queued_bytes += write.weight();
         self.queue.push_back((caller, write));
         Ok(())
+    }
+
+    /// Loads and commits take turns, so that neither starves the other.
+    pub fn next_job(&mut self, now: Duration) -> Option<Job> {
+        let commit = |node: &mut Self| node.next_batch().map(Job::Commit);
+        let load = |node: &mut Self| node.replication.as_mut()?.next_load(now).map(Job::Load);
+        let job = match self.has_loaded {
+            true => commit(self).or_else(|| load(self)),
+            false => load(self).or_else(|| commit(self)),
+        };
+        self.has_loaded = matches!(job, Some(Job::Load(_)));
+        job
     }
 
     /// The writes that arrived during the last commit, unless that one is still open.
@@ -123,7 +151,11 @@ impl<C> Node<C> {
         let callers = std::mem::take(&mut self.committing).into_iter();
         let commit = match result {
             Ok(commit) => commit,
-            Err(error) => return callers.map(|caller| (caller, Err(error.clone()))).collect(),
+            Err(error) => {
+                // It finds out whether the database is down, or replaced, or has the write after all.
+                self.replication.iter_mut().for_each(|replication| _ = replication.want_load(now));
+                return callers.map(|caller| (caller, Err(error.clone()))).collect();
+            }
         };
         assert_eq!(callers.len(), commit.outcomes.len(), "a commit has one outcome for each write");
         let written = commit.outcomes.iter().flatten().flatten().count() as u64;
@@ -213,5 +245,25 @@ impl<C> Node<C> {
 
     pub fn notify_counters(&self) -> StageCounters {
         self.notify.counters()
+    }
+
+    pub fn stats(&self, boot_id: &str, sessions: &SessionTotals) -> ServerStats {
+        let replication = self.replication.as_ref();
+        ServerStats {
+            boot_id: boot_id.to_owned(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            revision: self.applied.0,
+            commits: self.commits,
+            connections: sessions.streams + sessions.polls,
+            evictions: sessions.evictions,
+            refused_connections: sessions.refused,
+            stages: Stages {
+                notify: self.notify.counters(),
+                push: sessions.push,
+                ..replication.map(Replication::counters).unwrap_or_default()
+            },
+            sync_gaps: replication.map(Replication::sync_gaps).unwrap_or_default().to_vec(),
+            writes: self.writes,
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The timings and limits that an operator can set. The defaults for pushes and probes are Nacos's.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use confstorm_document::Span;
@@ -71,6 +72,22 @@ pub struct SessionPolicy {
     pub max_connections: usize,
 }
 
+impl SessionPolicy {
+    /// A client that is turned away polls again at once, so its refusal waits.
+    pub const PAUSE_WHEN_FULL: Duration = Duration::from_secs(1);
+
+    pub fn is_full(&self, sessions: usize) -> bool {
+        (1..=sessions).contains(&self.max_connections)
+    }
+
+    /// How long a poll is held that asks for this time-out. The margin lets the reply arrive before it, and the
+    /// least is Nacos's.
+    pub fn poll_hold(timeout: Duration) -> Duration {
+        const MARGIN: Duration = Duration::from_millis(500);
+        timeout.saturating_sub(MARGIN).clamp(Duration::from_secs(10), Duration::from_secs(600))
+    }
+}
+
 impl Default for SessionPolicy {
     fn default() -> Self {
         Self {
@@ -133,5 +150,19 @@ impl Default for SyncPolicy {
 impl Backoff for SyncPolicy {
     fn after(&self, failures: u32) -> Option<Duration> {
         Some(self.wait(failures.saturating_sub(1)))
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClusterPolicy {
+    pub ca_cert: Option<PathBuf>,
+    pub hand_over: Span,
+    pub rebalance_rate: u32,
+}
+
+impl Default for ClusterPolicy {
+    fn default() -> Self {
+        Self { ca_cert: None, hand_over: Span::secs(10), rebalance_rate: 100 }
     }
 }

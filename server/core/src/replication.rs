@@ -8,7 +8,10 @@ use std::time::Duration;
 
 use confstorm_proto::{ConfigKey, RetryGaps, StageCounters, Stages};
 
-use crate::{LoadPolicy, SyncPolicy, Tasks, Ticket};
+use crate::{LoadPolicy, Member, SyncPolicy, Tasks, Ticket};
+
+/// A peer is called this long after the last call at the latest.
+const HEARTBEAT: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub struct Replication {
@@ -27,8 +30,16 @@ struct Peer {
     sync: Tasks<()>,
     /// Failed tries in a row, and when the last of them ended.
     failed: Option<(u32, Duration)>,
+    next_heartbeat: Duration,
     /// The list of peers may hold this node too.
     is_self: bool,
+}
+
+/// Both are answered with a report. A sync also makes the peer load.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PeerCall {
+    Sync(Ticket),
+    Heartbeat,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -48,6 +59,9 @@ pub struct Load {
 }
 
 impl Replication {
+    /// Changes to a key within this time share one write of the dump.
+    pub const DUMP_PERIOD: Duration = Duration::from_millis(200);
+
     pub fn new(load_policy: LoadPolicy, sync_policy: SyncPolicy, peers: usize) -> Self {
         let gaps = |retry| RetryGaps {
             configured_ms: sync_policy.wait(retry).as_millis() as u64,
@@ -58,7 +72,12 @@ impl Replication {
             load_policy,
             sync_policy,
             peers: (0..peers)
-                .map(|_| Peer { sync: Tasks::patient(), failed: None, is_self: false })
+                .map(|_| Peer {
+                    sync: Tasks::patient(),
+                    failed: None,
+                    next_heartbeat: Duration::ZERO,
+                    is_self: false,
+                })
                 .collect(),
             load: Tasks::patient(),
             loads_begun: 0,
@@ -75,42 +94,46 @@ impl Replication {
             .for_each(|peer| peer.sync.submit(now, now, (), ()));
     }
 
-    pub fn next_sync(&mut self, now: Duration, peer: usize) -> Option<Ticket> {
+    /// The call to make to a peer now, or else when to ask again. It gets one call at a time.
+    pub fn next_call(&mut self, now: Duration, peer: usize) -> Result<PeerCall, Duration> {
         let peer = &mut self.peers[peer];
         peer.sync.advance(now);
-        let ticket = peer.sync.start(None)?.ticket;
+        let Some(attempt) = peer.sync.start(None) else {
+            let wake = peer.sync.deadline().into_iter().fold(peer.next_heartbeat, Duration::min);
+            return if peer.next_heartbeat <= now { Ok(PeerCall::Heartbeat) } else { Err(wake) };
+        };
         if let Some((failures, at)) = peer.failed {
             let gaps = &mut self.sync_gaps[(failures - 1).min(SyncPolicy::LAST_STEP) as usize];
             (gaps.count, gaps.measured_ms) =
                 (gaps.count + 1, gaps.measured_ms + (now - at).as_millis() as u64);
         }
-        Some(ticket)
+        Ok(PeerCall::Sync(attempt.ticket))
     }
 
-    pub fn sync_deadline(&self, peer: usize) -> Option<Duration> {
-        self.peers[peer].sync.deadline()
-    }
-
-    pub fn synced(&mut self, now: Duration, peer: usize, ticket: Ticket, answered: bool) {
+    /// `member` has noted the outcome already.
+    pub fn call_ended(&mut self, now: Duration, peer: usize, call: PeerCall, member: &Member) {
         let peer = &mut self.peers[peer];
-        peer.failed =
-            (!answered).then(|| (peer.failed.map_or(1, |(failures, _)| failures.saturating_add(1)), now));
-        if answered {
-            peer.sync.succeed(now, ticket);
-        } else {
-            let _never_given_up = peer.sync.fail(now, ticket, &self.sync_policy);
+        peer.next_heartbeat = now + HEARTBEAT;
+        match (call, member.misses == 0) {
+            _ if member.is_self => {
+                peer.is_self = true;
+                peer.sync.clear();
+            }
+            (PeerCall::Sync(ticket), true) => {
+                peer.failed = None;
+                peer.sync.succeed(now, ticket);
+            }
+            (PeerCall::Sync(ticket), false) => {
+                peer.failed = Some((peer.failed.map_or(1, |(failures, _)| failures.saturating_add(1)), now));
+                let _never_given_up = peer.sync.fail(now, ticket, &self.sync_policy);
+            }
+            // Its sync need not wait any longer, and that wait is no measure of the back-off.
+            (PeerCall::Heartbeat, true) => {
+                peer.failed = None;
+                peer.sync.hasten();
+            }
+            (PeerCall::Heartbeat, false) => {}
         }
-    }
-
-    /// The peer has answered a heartbeat, so its sync need not wait any longer. That wait is no measure of the back-off.
-    pub fn peer_answered(&mut self, peer: usize) {
-        self.peers[peer].failed = None;
-        self.peers[peer].sync.hasten();
-    }
-
-    pub fn peer_is_self(&mut self, peer: usize) {
-        self.peers[peer].is_self = true;
-        self.peers[peer].sync.clear();
     }
 
     /// Returns the number of a load that will see everything committed before now.

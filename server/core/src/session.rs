@@ -24,6 +24,26 @@ pub struct SessionRules {
     pub session: SessionPolicy,
 }
 
+/// What all of a server's sessions add up to, closed ones included.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SessionTotals {
+    pub streams: u64,
+    /// The streams that listen to something.
+    pub listening_streams: u64,
+    pub polls: u64,
+    pub evictions: u64,
+    pub refused: u64,
+    pub push: StageCounters,
+}
+
+impl SessionTotals {
+    /// Call it once the session is unregistered.
+    pub fn add_closed(&mut self, session: &Session) {
+        self.push += session.push_counters();
+        self.evictions += u64::from(session.eviction.is_some());
+    }
+}
+
 #[derive(Debug)]
 pub struct Session {
     id: SessionId,
@@ -279,6 +299,13 @@ impl Session {
             self.pushes.discard(now, attempt.ticket);
         }
         None
+    }
+
+    /// For a long poll: a changed key, and the time since its change. A poll that is lost is made again with
+    /// its md5s, so nothing needs retrying.
+    pub fn take_change(&mut self, now: Duration) -> Option<(WireKey, Duration)> {
+        let ServerMessage::Notify { id, key } = self.next_message(now)? else { return None };
+        Some((key, self.acknowledge(now, &id, true)?))
     }
 
     /// Call at [`Self::deadline`]. Earlier calls do no harm.

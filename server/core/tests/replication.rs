@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use confstorm_core::{LoadPolicy, Replication, SyncPolicy};
+use confstorm_core::{LoadPolicy, Member, PeerCall, Replication, SyncPolicy};
 
 fn one_peer() -> Replication {
     Replication::new(LoadPolicy::default(), SyncPolicy::default(), 1)
@@ -12,23 +12,28 @@ fn one_peer() -> Replication {
 fn a_sync_backs_off_quadratically_however_many_writes_come_until_the_peer_answers() {
     let (mut replication, mut now, mut waits) = (one_peer(), Duration::ZERO, Vec::new());
     replication.announce(now);
-    for _ in 0..9 {
-        let ticket = replication.next_sync(now, 0).unwrap();
-        replication.announce(now);
-        replication.synced(now, 0, ticket, false);
-        replication.announce(now);
-        assert_eq!(replication.next_sync(now, 0), None);
-        let retry = replication.sync_deadline(0).unwrap();
-        waits.push((retry - std::mem::replace(&mut now, retry)).as_millis());
+    let (silent, mut last_sync) = (Member { misses: 1, ..Member::default() }, None);
+    while waits.len() < 9 {
+        match replication.next_call(now, 0) {
+            Ok(call) => {
+                replication.announce(now);
+                replication.call_ended(now, 0, call, &silent);
+                if call != PeerCall::Heartbeat {
+                    waits.extend(last_sync.replace(now).map(|then| (now - then).as_millis()));
+                }
+            }
+            Err(wake) => now = wake,
+        }
     }
     assert_eq!(waits, [500, 1500, 4500, 9500, 16_500, 25_500, 36_500, 49_500, 49_500]);
-    assert!(
-        replication.sync_gaps().iter().all(|gaps| (gaps.count, gaps.measured_ms) == (1, gaps.configured_ms))
-    );
-    replication.peer_answered(0);
-    assert!(replication.next_sync(now - Duration::from_secs(40), 0).is_some());
+    assert!(replication.sync_gaps().iter().all(|gaps| gaps.measured_ms == gaps.count * gaps.configured_ms));
+    assert_eq!(replication.sync_gaps().iter().map(|gaps| gaps.count).sum::<u64>(), 9);
+    now += Duration::from_secs(1);
+    assert_eq!(replication.next_call(now, 0), Ok(PeerCall::Heartbeat));
+    replication.call_ended(now, 0, PeerCall::Heartbeat, &Member::default());
+    assert!(matches!(replication.next_call(now, 0), Ok(PeerCall::Sync(_))));
     let sync = replication.counters().sync;
-    assert_eq!((sync.submitted, sync.merged, sync.pending), (19, 18, 1));
+    assert_eq!((sync.merged, sync.pending), (sync.submitted - 1, 1));
 }
 
 #[test]

@@ -6,7 +6,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use axum::response::IntoResponse;
-use confstorm_proto::{HeldMd5, ListenEntry, Response, ServerMessage, Setup, TAG_HEADER, WireKey};
+use confstorm_core::SessionPolicy;
+use confstorm_proto::{HeldMd5, ListenEntry, Response, Setup, TAG_HEADER, WireKey};
 use percent_encoding::percent_decode_str;
 
 use super::configs::forbid_caching;
@@ -15,14 +16,8 @@ use super::{Call, Reply};
 use crate::auth::Access;
 use crate::sessions::{Link, OverLimit, Registration, Transport};
 
-/// Nacos's limits. The margin lets the reply arrive before the client's own time-out.
+/// Nacos's limit.
 const MAX_KEYS: usize = 10_000;
-const SHORTEST_HOLD: Duration = Duration::from_secs(10);
-const MARGIN: Duration = Duration::from_millis(500);
-/// A client that is turned away polls again at once.
-const PAUSE_WHEN_FULL: Duration = Duration::from_secs(1);
-/// SDKs ask for 30 s.
-const LONGEST_HOLD: Duration = Duration::from_secs(600);
 
 pub async fn poll(call: Call) -> Reply {
     let entries = parse(call.optional("Listening-Configs").ok_or(ApiError::Missing("Listening-Configs"))?)?;
@@ -35,7 +30,7 @@ pub async fn poll(call: Call) -> Reply {
 
     let (state, task) = (&call.state, poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
     let Ok(registration) = Registration::open(state, Transport::LongPoll, call.peer, task) else {
-        tokio::time::sleep(PAUSE_WHEN_FULL).await;
+        tokio::time::sleep(SessionPolicy::PAUSE_WHEN_FULL).await;
         return Err(OverLimit.into());
     };
     let reply = {
@@ -53,7 +48,7 @@ pub async fn poll(call: Call) -> Reply {
             .header("long-pulling-timeout-no-hangup")
             .is_some_and(|value| value.eq_ignore_ascii_case("true"));
     if let Some(timeout) = timeout.filter(|_| may_hold) {
-        let hold = timeout.saturating_sub(MARGIN).clamp(SHORTEST_HOLD, LONGEST_HOLD);
+        let hold = SessionPolicy::poll_hold(timeout);
         changed = tokio::time::timeout(hold, poll_fn(|_| take_changes(&registration.link)))
             .await
             .unwrap_or_default();
@@ -79,9 +74,8 @@ pub async fn poll(call: Call) -> Reply {
 /// Whoever gives the session work wakes this task.
 fn take_changes(link: &Link) -> Poll<Vec<WireKey>> {
     let (now, mut session, mut changed) = (link.state.clock.now(), link.session.lock(), Vec::new());
-    while let Some(ServerMessage::Notify { id, key }) = session.next_message(now) {
-        // A poll that is lost is made again with its md5s, so nothing needs retrying.
-        session.acknowledge(now, &id, true).into_iter().for_each(|latency| link.state.meters.pushed(latency));
+    while let Some((key, latency)) = session.take_change(now) {
+        link.state.meters.pushed(latency);
         changed.push(key);
     }
     if changed.is_empty() && !link.is_stopping() { Poll::Pending } else { Poll::Ready(changed) }

@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 
 use super::reply::{Api, ApiError, envelope};
 use super::{Call, Reply};
-use crate::cluster::Report;
 use crate::state::State;
 
 pub async fn healthy() -> Response {
@@ -40,7 +39,7 @@ pub async fn health(extract::State(state): extract::State<Arc<State>>) -> String
 }
 
 pub async fn heartbeat(call: Call) -> Reply {
-    Ok(Json(Report::of(&call.state)).into_response())
+    Ok(Json(call.state.report()).into_response())
 }
 
 /// It answers without waiting for the load.
@@ -77,10 +76,9 @@ pub async fn server_state(call: Call) -> Reply {
 
 pub async fn members(call: Call) -> Reply {
     let known = call.state.members.all();
-    let others = known.iter().filter(|member| !member.is_self);
-    let others = others.map(|member| {
-        describe(member.address.host(), member.address.port, member.condition(), member.misses)
-    });
+    let others = known.iter().zip(&call.state.members.addresses).filter(|(member, _)| !member.is_self);
+    let others = others
+        .map(|(member, address)| describe(address.host(), address.port, member.condition(), member.misses));
     Ok(call.api.wrapped([own(&call)].into_iter().chain(others).collect()))
 }
 
@@ -90,11 +88,11 @@ pub async fn own_member(call: Call) -> Reply {
 
 /// This node: as the list of peers has it, or else at the address by which the caller reached it.
 fn own(call: &Call) -> Value {
-    let listed =
-        call.state.members.all().into_iter().find(|member| member.is_self).map(|member| member.address);
+    let members = &call.state.members;
+    let listed = members.all().iter().position(|member| member.is_self).map(|own| &members.addresses[own]);
     let asked: Option<Authority> = call.header("host").and_then(|host| host.parse().ok());
     let asked = asked.as_ref().map_or(("", 80), |host| (host.host(), host.port_u16().unwrap_or(80)));
-    let (host, port) = listed.as_ref().map_or(asked, |address| (address.host(), address.port));
+    let (host, port) = listed.map_or(asked, |address| (address.host(), address.port));
     describe(host, port, if call.state.health.leaving.get() { "DOWN" } else { "UP" }, 0)
 }
 

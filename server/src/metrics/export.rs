@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::time::Duration;
 
+use confstorm_core::SessionTotals;
 use confstorm_proto::{RequestKind, ServerStats, StageCounters, Stages};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
@@ -13,7 +14,6 @@ use prometheus_client::registry::Registry;
 use super::timer::Timer;
 use super::{Fault, HttpCall, PUSH_BUCKETS_MS, Tally};
 use crate::auth::{Access, Identity};
-use crate::sessions::Totals;
 use crate::state::State;
 
 const MOST_CHANGED_KEYS: usize = 10;
@@ -73,7 +73,7 @@ impl Scrape {
         });
     }
 
-    fn add_own(&mut self, state: &State, stats: &ServerStats, sessions: &Totals, tally: &Tally) {
+    fn add_own(&mut self, state: &State, stats: &ServerStats, sessions: &SessionTotals, tally: &Tally) {
         let pending_writes = state.writes.node().pending_writes() as u64;
         for (kind, name, help, value) in [
             (Gauge, "confstorm_revision", "The newest revision served", stats.revision),
@@ -136,7 +136,7 @@ impl Scrape {
         &mut self,
         state: &State,
         stages: &Stages,
-        sessions: &Totals,
+        sessions: &SessionTotals,
         tally: &Tally,
         reader: &Identity,
     ) {

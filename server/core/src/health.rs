@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::WriteError;
+
 #[derive(Debug, Default)]
 pub struct Health {
     /// It has read the database or its dump.
@@ -35,6 +37,13 @@ impl Health {
             }
             () if self.leaving.get() => Some("this node is stopping"),
             () => None,
+        }
+    }
+
+    pub fn takes_writes(&self) -> Result<(), WriteError> {
+        match self.database_down.get() {
+            true => Err(WriteError::NotStored("the database is down".into())),
+            false => Ok(()),
         }
     }
 }

@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use confstorm_wire::Clock;
 use futures_util::future::join_all;
 
-use super::nodes::Nodes;
-use super::recorder::Recorder;
+use super::Rig;
 use crate::ledger::{Observation, StepProgress};
 use crate::plan::Plan;
 use crate::report::words::printable;
@@ -17,17 +15,15 @@ use crate::rollout::{Rollout, Step};
 /// Each look counts every subscription. The time that a step took does not depend on it.
 const SETTLE_POLL: Duration = Duration::from_millis(50);
 
-pub struct Stage<'a> {
-    pub nodes: &'a Nodes,
-    pub recorder: &'a Recorder,
-    pub clock: Clock,
+pub struct Stage<'a, R> {
+    pub rig: &'a R,
     /// Time 0 of the steps.
     pub start: Duration,
     /// How long clients have, after a step's writes.
     pub patience: Duration,
 }
 
-impl Stage<'_> {
+impl<R: Rig> Stage<'_, R> {
     pub async fn run_all(&self, plan: &Plan) -> BTreeMap<String, Vec<RolloutStep>> {
         let run = async |(index, rollout): (usize, &Rollout)| {
             (rollout.name.clone(), self.run(index, rollout).await)
@@ -38,7 +34,7 @@ impl Stage<'_> {
     async fn run(&self, index: usize, rollout: &Rollout) -> Vec<RolloutStep> {
         let mut outcomes: Vec<RolloutStep> = Vec::new();
         for step in &rollout.steps {
-            self.clock.sleep_until(self.start + step.at).await;
+            self.rig.sleep_until(self.start + step.at).await;
             // A wrong push may have come since the last step settled, and this step would cover it up.
             if let Some(last) = outcomes.last_mut()
                 && let StepProgress { stale: stale @ 1.., .. } = self.settle(index).await
@@ -55,17 +51,16 @@ impl Stage<'_> {
     }
 
     async fn take(&self, index: usize, rollout: &Rollout, step: &Step) -> RolloutStep {
-        let (record, began) =
-            (|observation| self.recorder.with(|ledger| ledger.record(observation)), self.clock.now());
-        record(Observation::StepBegun { rollout: index, at: began });
-        let error = self.nodes.write(rollout.keys.clone(), &step.version, step.sequence).await.err();
-        let (written, error) = (self.clock.now(), error.map(|error| printable(&error.to_string())));
+        let began = self.rig.now();
+        self.rig.record(Observation::StepBegun { rollout: index, at: began });
+        let error = self.rig.write(rollout.keys.clone(), &step.version, step.sequence).await.err();
+        let (written, error) = (self.rig.now(), error.map(|error| printable(&error)));
         let progress = match error {
-            Some(_) => self.recorder.with(|ledger| ledger.step_progress(index)),
+            Some(_) => self.rig.with_ledger(|ledger| ledger.step_progress(index)),
             None => self.settle(index).await,
         };
         let took = written.max(progress.last_arrival) - began;
-        record(Observation::StepEnded { rollout: index, took, error: error.clone() });
+        self.rig.record(Observation::StepEnded { rollout: index, took, error: error.clone() });
         RolloutStep {
             action: step.action,
             affected: progress.affected,
@@ -78,13 +73,13 @@ impl Stage<'_> {
 
     /// Waits until no subscription is stale, or patience runs out.
     async fn settle(&self, index: usize) -> StepProgress {
-        let deadline = self.clock.now() + self.patience;
+        let deadline = self.rig.now() + self.patience;
         loop {
-            let progress = self.recorder.with(|ledger| ledger.step_progress(index));
-            if progress.stale == 0 || self.clock.now() >= deadline {
+            let progress = self.rig.with_ledger(|ledger| ledger.step_progress(index));
+            if progress.stale == 0 || self.rig.now() >= deadline {
                 return progress;
             }
-            tokio::time::sleep(SETTLE_POLL).await;
+            self.rig.sleep(SETTLE_POLL).await;
         }
     }
 }
