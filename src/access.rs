@@ -8,7 +8,7 @@ use confstorm_proto::ConfigKey;
 
 use crate::Usage;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(id = "access")]
 pub struct Access {
     /// The namespace's id [default: public]

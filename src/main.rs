@@ -1,13 +1,18 @@
 //! The `confstorm` command: it parses, wires and prints.
 
 mod access;
+mod aim;
+mod calibrate;
 mod clean;
 mod config;
+mod outcome;
+mod own_cost;
 mod progress_line;
 mod run;
 mod scenarios;
 mod serve;
 mod signals;
+mod sim;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -40,6 +45,10 @@ struct Cli {
 enum Command {
     /// Drive a server with a scenario, and give a verdict
     Run(run::Args),
+    /// Predict a scenario in virtual time, for fleets too large to start, or hunt for bugs
+    Sim(sim::Args),
+    /// Fit the costs that `sim --profile` uses, from a few short live runs
+    Calibrate(calibrate::Args),
     /// Remove the keys that a killed run left on a target
     Clean(clean::Args),
     /// List the built-in scenarios, or print one to edit
@@ -58,6 +67,8 @@ fn main() -> ExitCode {
     let _ = rlimit::increase_nofile_limit(u64::MAX);
     let outcome = match command {
         Command::Run(args) => run::run(args),
+        Command::Sim(args) => sim::run(args),
+        Command::Calibrate(args) => calibrate::run(args),
         Command::Clean(args) => block_on(clean::run(args)),
         Command::Config(args) => block_on(config::run(args)),
         Command::Scenarios(args) => scenarios::run(args).map(|()| ExitCode::SUCCESS),

@@ -13,8 +13,9 @@ pub struct Course<'a, R> {
     pub fault: &'a Fault,
     /// `None` if it never heals.
     pub length: Option<Duration>,
+    /// Its place in the plan.
+    pub index: usize,
     rig: &'a R,
-    index: usize,
 }
 
 impl<R: Rig> Course<'_, R> {

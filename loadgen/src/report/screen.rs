@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::words::{counted, decimal, figure, grouped, percent};
-use crate::result::{Calls, Cost, FleetOutcome, Latency, Percentile, RolloutStep, RunResult};
+use super::words::{counted, decimal, figure, grouped, percent, printable};
+use crate::result::{Calls, Cost, FleetOutcome, Latency, Percentile, RolloutStep, RunResult, Simulation};
 
 /// Plain text, for a terminal or a CI log.
 pub struct Screen<'a>(pub &'a RunResult);
@@ -31,6 +31,7 @@ impl Display for Screen<'_> {
             ("Retries", self.retries().unwrap_or_default()),
             ("Server", self.server().into_iter().collect()),
             ("Generator", self.generator().unwrap_or_default()),
+            ("Predicted", self.simulation().unwrap_or_default()),
         ];
         for (title, lines) in sections {
             for (index, line) in lines.iter().enumerate() {
@@ -45,17 +46,19 @@ impl Screen<'_> {
     fn headline(&self) -> String {
         let RunResult { name, server, clients, scenario, seed, .. } = self.0;
         let (Some(server), Some(clients)) = (server, clients) else { return name.clone() };
-        let server = match &server.confstorm_version {
-            Some(version) => format!("confstorm {version}"),
-            None => server.addresses.join(", "),
+        let server = match (&self.0.simulation, &server.confstorm_version) {
+            (Some(_), _) => counted(scenario.cluster.nodes.into(), "simulated node"),
+            (None, Some(version)) => format!("confstorm {version}"),
+            (None, None) => server.addresses.join(", "),
         };
+        let how = if self.0.simulation.is_some() { "predicted" } else { "measured" };
         let fleet = match clients.planned {
             0 => String::new(),
             planned => {
                 format!("{} of {} connected, ", grouped(clients.connected), counted(planned, "client"))
             }
         };
-        format!("{name} on {server}: {fleet}{} measured, seed {seed}", scenario.duration)
+        format!("{name} on {server}: {fleet}{} {how}, seed {seed}", scenario.duration)
     }
 
     fn latencies(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -248,6 +251,29 @@ impl Screen<'_> {
         )
     }
 
+    fn simulation(&self) -> Option<Vec<String>> {
+        let Simulation { fitted_to, like_live, world, .. } = self.0.simulation.as_ref()?;
+        let sharing = if *like_live { " in all, shared with a load generator" } else { " a node" };
+        let loss =
+            if world.loss > 0.0 { format!(", {}% loss", decimal(world.loss * 100.0)) } else { String::new() };
+        let [delay, jitter, commit] =
+            [world.delay, world.jitter, world.commit].map(|it| decimal(it.0.as_secs_f64() * 1e3));
+        let cpu = self.0.machine.cpu.as_deref().unwrap_or(&self.0.machine.arch);
+        Some(vec![
+            format!(
+                "from the costs of {} on {}; {}{sharing}",
+                printable(fitted_to),
+                printable(cpu),
+                counted(world.cores.into(), "core")
+            ),
+            format!(
+                "delay {delay} ms, jitter {jitter} ms{loss}, {} Mbit/s, commit {commit} ms; trace {}",
+                decimal(world.bandwidth_mbps),
+                self.0.trace_hash.as_ref()?
+            ),
+        ])
+    }
+
     fn generator(&self) -> Option<Vec<String>> {
         let generator = self.0.generator.as_ref()?;
         let lag = generator.lag_ms.as_ref().map_or_else(String::new, |lag| {
@@ -284,9 +310,9 @@ fn cost(cost: &Cost) -> Option<String> {
         (cost.cpu_us_per_read, "µs CPU per read"),
         (cost.kib_per_client, "KiB per client"),
         (cost.cpu_cores, "cores"),
-        (Some(cost.peak_kib? as f64 / 1024.0), "MiB at peak"),
+        (cost.peak_kib.map(|kib| kib as f64 / 1024.0), "MiB at peak"),
     ];
     let shown: Vec<_> =
         figures.into_iter().filter_map(|(value, unit)| Some(format!("{} {unit}", decimal(value?)))).collect();
-    Some(shown.join(", "))
+    (!shown.is_empty()).then(|| shown.join(", "))
 }

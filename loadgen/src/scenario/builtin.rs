@@ -7,7 +7,7 @@ use confstorm_document::{Diagnostic, Problem, Source, closest};
 pub const DEFAULT_SCENARIO: &str = "quick";
 
 /// Names and texts.
-pub const BUILT_IN: [(&str, &str); 14] = [
+pub const BUILT_IN: [(&str, &str); 16] = [
     ("quick", include_str!("../../scenarios/quick.toml")),
     ("fanout", include_str!("../../scenarios/fanout.toml")),
     ("storm", include_str!("../../scenarios/storm.toml")),
@@ -22,6 +22,8 @@ pub const BUILT_IN: [(&str, &str); 14] = [
     ("reconnect-storm", include_str!("../../scenarios/reconnect-storm.toml")),
     ("slow-clients", include_str!("../../scenarios/slow-clients.toml")),
     ("merge-policy", include_str!("../../scenarios/merge-policy.toml")),
+    ("million", include_str!("../../scenarios/million.toml")),
+    ("chaos", include_str!("../../scenarios/chaos.toml")),
 ];
 
 /// A built-in scenario by its name, or else a file.

@@ -108,6 +108,14 @@ pub enum Operation {
 }
 
 impl Operation {
+    /// Also the section of a result that counts such calls.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Publish => "publish",
+            Self::Read => "read",
+        }
+    }
+
     /// The table of a scenario that holds such loads.
     pub fn table(self) -> &'static str {
         match self {

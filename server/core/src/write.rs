@@ -113,7 +113,7 @@ impl Write {
         Self { action, source_ip: source_ip.into(), user: None }
     }
 
-    fn target(&self) -> (&ConfigKey, &Variant) {
+    pub fn target(&self) -> (&ConfigKey, &Variant) {
         match &self.action {
             Action::Publish(publication) => (&publication.key.key, &publication.variant),
             Action::Remove(key, variant) => (key, variant),
