@@ -93,14 +93,11 @@ echo "| Case | Metric | confstorm | r-nacos | Ratio | Ratio by round |"
 echo "|---|---|---|---|---|---|"
 for case in "${cases[@]}"; do
   for metric in ${metrics[$case]}; do
-    jq -rn --arg case "$case" --arg metric "$metric" \
+    jq -rn -L "$(dirname "$0")" --arg case "$case" --arg metric "$metric" \
       --slurpfile ours <(cat "$scratch/$case"/confstorm/*/result.json) \
       --slurpfile theirs <(cat "$scratch/$case"/r-nacos/*/result.json) '
-      def values_of: map(getpath($metric | split(".")));
-      def median: sort | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
-      def short: . * 100 | round / 100;
-      ($ours | values_of) as $a | ($theirs | values_of) as $b
-      | ([$a, $b] | transpose | map(.[0] / .[1])) as $ratios
+      include "figures";
+      ($ours | values_at($metric)) as $a | ($theirs | values_at($metric)) as $b | ratios($a; $b) as $ratios
       | "| \($case) | `\($metric)` | \($a | median | short) | \($b | median | short) | \($ratios | median | short) | \($ratios | min | short) to \($ratios | max | short) |"'
   done
 done

@@ -34,7 +34,7 @@ pub fn run(Args { out, aim }: Args) -> anyhow::Result<ExitCode> {
     outcome::check_writable(out.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new(".")), &out)?;
     let mut runs = Vec::new();
     for (name, scenario) in
-        probes().into_iter().filter(|(_, probe)| aim.target.is_empty() || probe.faults.is_empty())
+        probes().into_iter().filter(|(_, probe)| aim.target.is_empty() || probe.cluster.nodes == 1)
     {
         let servers = aim.clone().servers(&scenario)?;
         live::preflight(&scenario, &servers, Limits::of_this_process()).map_err(|problem| {

@@ -64,7 +64,9 @@ fn draw(scenario: &Scenario, kinds: &[FaultKind], rng: &mut ChaCha8Rng) -> Fault
         (kinds[rng.random_range(0..kinds.len())], scenario.duration.0.as_millis().max(1) as u64);
     let cuts_links = matches!(kind, FaultKind::Disconnect | FaultKind::DatabaseDown);
     // A load that knows one node needs it alive.
-    let may_stay_dead = kind == FaultKind::Kill && scenario.loads().all(|(_, _, load)| load.node.is_none());
+    let may_stay_dead = kind == FaultKind::Kill
+        && scenario.cluster.nodes > 1
+        && scenario.loads().all(|(_, _, load)| load.node.is_none());
     Fault {
         kind,
         node: Some(rng.random_range(0..scenario.cluster.nodes)).filter(|_| !cuts_links || rng.random()),

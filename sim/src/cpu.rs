@@ -1,7 +1,6 @@
 //! Processes with cores. Work waits its turn, so overload shows as queues and latency.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::VecDeque;
 
 use confstorm_proto::Response;
 
@@ -47,6 +46,11 @@ impl Process {
         self.queue.is_empty()
     }
 
+    /// The connection of its next job, if that is a turn on one.
+    pub fn next_served(&self) -> Option<u32> {
+        if let Job::Serve(connection) = self.queue.front()? { Some(*connection) } else { None }
+    }
+
     pub fn kill(&mut self) {
         self.queue = VecDeque::new();
     }
@@ -65,30 +69,6 @@ impl Process {
 
     fn last_free(&self, now: Nanos) -> usize {
         self.cores.partition_point(|&free| free <= now).saturating_sub(1)
-    }
-}
-
-/// One machine for all processes, as in a live run.
-#[derive(Debug)]
-pub struct SharedHost {
-    cores: u32,
-    /// When each running thread's job ends.
-    busy: BinaryHeap<Reverse<Nanos>>,
-}
-
-impl SharedHost {
-    pub fn new(cores: u32) -> Self {
-        Self { cores, busy: BinaryHeap::new() }
-    }
-
-    /// Threads that outnumber the cores all slow down alike. Returns when the job ends.
-    pub fn run(&mut self, now: Nanos, cost: Nanos) -> Nanos {
-        while self.busy.peek().is_some_and(|end| end.0 <= now) {
-            self.busy.pop();
-        }
-        let end = now + cost.max(cost * (self.busy.len() as u64 + 1) / u64::from(self.cores));
-        self.busy.push(Reverse(end));
-        end
     }
 }
 
@@ -147,12 +127,16 @@ impl World {
         let (now, state, job) = (self.agenda.now(), &mut self.processes[process as usize], &mut self.job);
         job[Unit::Turn] = 1.0;
         job[Unit::ColdTurn] = (1.0 - CACHED_CONNECTIONS / connections as f64).max(0.0);
-        job[Unit::Wake] = f64::from(state.cores[state.last_free(now)] < now);
+        let idle = now - state.cores[state.last_free(now)];
+        (job[Unit::Wake], job[Unit::ColdWake]) = (f64::from(idle > 0), (idle as f64 / 1e6).min(1.0));
         job[Unit::Packet] = f64::from(sent_on.is_some_and(|connection| {
             self.connections.get(connection as usize).is_some_and(|connection| connection.has_unsent())
         }));
         let cost = state.charge(job);
-        let end = self.shared_host.as_mut().map_or(now + cost, |host| host.run(now, cost));
+        let end = self
+            .shared_host
+            .as_mut()
+            .map_or(now + cost, |host| host.run(now, cost, process as usize > self.nodes.len()));
         state.occupy(now, end);
         sent_on.into_iter().for_each(|connection| self.flush(connection, end));
     }

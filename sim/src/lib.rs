@@ -10,6 +10,7 @@ mod chaos;
 mod cpu;
 mod database;
 mod harness;
+mod host;
 mod lines;
 mod message;
 mod network;
@@ -18,6 +19,7 @@ mod profile;
 mod setup;
 mod sweep;
 mod trace;
+mod warming;
 mod work;
 mod world;
 

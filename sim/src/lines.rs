@@ -72,7 +72,7 @@ impl World {
     pub fn read_line(&mut self, line: u32) -> Option<u32> {
         let now = self.agenda.now();
         while let Some(slot) = self.lines[line as usize].connection
-            && let Some(message) = self.connections[slot as usize].down.receive(now)
+            && let Some(message) = self.connections[slot as usize].down.receive(now, &mut self.spares.1)
         {
             message.count(&mut self.job);
             let state = &mut self.lines[line as usize];

@@ -69,6 +69,10 @@ pub struct Call {
 #[derive(Debug)]
 pub struct Pipe<T>(pub VecDeque<(Nanos, T)>);
 
+/// An idle pipe gives up its queue, and the next busy one takes the queue that was used last.
+pub type Spares<T> = Vec<VecDeque<(Nanos, T)>>;
+const MAX_SPARES: usize = 4096;
+
 /// A node's network card.
 #[derive(Debug)]
 pub struct Port {
@@ -84,13 +88,22 @@ impl Port {
 }
 
 impl<T: Message> Pipe<T> {
-    pub fn receive(&mut self, now: Nanos) -> Option<T> {
+    pub fn receive(&mut self, now: Nanos, spares: &mut Spares<T>) -> Option<T> {
         let (_, message) = self.0.pop_front_if(|(arrives, _)| *arrives <= now)?;
         if self.0.is_empty() {
-            // Nearly all connections are idle.
-            self.clear();
+            // So that it starts again at the same end, which is in the cache.
+            self.0.clear();
+            let queue = std::mem::take(&mut self.0);
+            spares.extend((spares.len() < MAX_SPARES && queue.capacity() <= 4).then_some(queue));
         }
         Some(message)
+    }
+
+    fn push(&mut self, message: T, spares: &mut Spares<T>) {
+        if self.0.capacity() == 0 {
+            self.0 = spares.pop().unwrap_or_default();
+        }
+        self.0.push_back((NEVER, message));
     }
 
     pub fn has_arrived(&self, now: Nanos) -> bool {
@@ -131,11 +144,15 @@ impl Connection {
     }
 }
 
+pub fn slot_of(session: SessionId) -> u32 {
+    session.0 as u32
+}
+
 impl World {
     /// The connection, if it is still there and open at its node.
-    pub fn find(&self, SessionId(id): SessionId) -> Option<u32> {
-        let connection = self.connections.get(id as u32 as usize)?;
-        (connection.serial == (id >> 32) as u32 && connection.stage != Stage::Closed).then_some(id as u32)
+    pub fn find(&self, id: SessionId) -> Option<u32> {
+        let (slot, connection) = (slot_of(id), self.connections.get(slot_of(id) as usize)?);
+        (connection.session_id(slot) == id && connection.stage != Stage::Closed).then_some(slot)
     }
 
     pub fn dial(&mut self, owner: Owner, node: u32, is_grpc: bool) -> u32 {
@@ -165,7 +182,7 @@ impl World {
         message.count(&mut self.job);
         let connection = &mut self.connections[slot as usize];
         if !connection.severed && connection.stage != Stage::Closed {
-            connection.up.0.push_back((NEVER, message));
+            connection.up.push(message, &mut self.spares.0);
         }
     }
 
@@ -174,7 +191,7 @@ impl World {
         message.count(&mut self.job);
         let connection = &mut self.connections[slot as usize];
         if !connection.severed && connection.caller_is_open {
-            connection.down.0.push_back((NEVER, message));
+            connection.down.push(message, &mut self.spares.1);
         }
     }
 
@@ -204,7 +221,7 @@ impl World {
     pub fn arrived_up(&mut self, slot: u32) {
         let now = self.agenda.now();
         let Some(connection) = self.connections.get_mut(slot as usize) else { return };
-        if connection.stage == Stage::Dialled && connection.up.receive(now).is_some() {
+        if connection.stage == Stage::Dialled && connection.up.receive(now, &mut self.spares.0).is_some() {
             self.accept(slot);
         } else if connection.stage == Stage::Open && connection.up.has_arrived(now) {
             self.serve_now(slot);

@@ -10,6 +10,7 @@ use crate::work::{Unit, Work};
 pub const FORMAT: u32 = 1;
 /// Ten seconds, in microseconds.
 const MAX_PRICE: f64 = 1e7;
+pub const MAX_UNEVENNESS: f64 = 0.5;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,6 +22,8 @@ pub struct Profile {
     pub commit: Span,
     /// From the start of a node's process until it answers.
     pub boot: Span,
+    /// The machine's speed wanders by up to this share. Only `--like-live` uses it.
+    pub unevenness: f64,
     /// Microseconds of CPU time for each unit of work.
     pub server: Work,
     pub generator: Work,
@@ -63,6 +66,13 @@ impl Profile {
                     format!("use microseconds from 0 to {MAX_PRICE}"),
                 ));
             }
+        }
+        if !(0.0..=MAX_UNEVENNESS).contains(&self.unevenness) {
+            return Err(Problem::new(
+                &["unevenness"],
+                "it is out of range",
+                format!("use 0 to {MAX_UNEVENNESS}"),
+            ));
         }
         if !(1..=1024).contains(&self.machine.usable_cores) {
             return Err(Problem::new(&["machine", "usable_cores"], "it is out of range", "use 1 to 1024"));

@@ -23,7 +23,10 @@ impl Subject {
     pub fn parse(text: &str, scenario: &Scenario) -> Result<Self, String> {
         let fleets = scenario.clients.iter().map(|(name, fleet)| (name, fleet.count));
         let sets = scenario.configs.iter().map(|(name, set)| (name, set.count));
-        let tables = [("clients", fleets.collect::<Vec<_>>(), Self::Client as fn(_) -> _), ("configs", sets.collect(), Self::Key)];
+        let tables = [
+            ("clients", fleets.collect::<Vec<_>>(), Self::Client as fn(_) -> _),
+            ("configs", sets.collect(), Self::Key),
+        ];
         let (path, number) = text.trim().rsplit_once('.').unwrap_or_default();
         let mut choices = Vec::new();
         for (table, groups, subject) in tables {

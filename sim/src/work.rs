@@ -8,10 +8,12 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Unit {
-    /// A second in which the process runs.
+    /// A second of the generator's timers and meters.
     Second,
     /// A core that was idle takes up work.
     Wake,
+    /// More for a core that has been idle for long: one for a millisecond or longer.
+    ColdWake,
     /// A connection's task runs.
     Turn,
     /// More for a turn whose connection has left the processor's caches.
@@ -30,12 +32,15 @@ pub enum Unit {
     Row,
     /// A look at a shared database.
     Load,
+    /// A call from a peer, on both sides.
+    PeerCall,
 }
 
 impl Unit {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 14] = [
         Self::Second,
         Self::Wake,
+        Self::ColdWake,
         Self::Turn,
         Self::ColdTurn,
         Self::Packet,
@@ -46,6 +51,7 @@ impl Unit {
         Self::Commit,
         Self::Row,
         Self::Load,
+        Self::PeerCall,
     ];
 }
 

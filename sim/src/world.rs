@@ -18,15 +18,17 @@ use slab::Slab;
 
 use crate::agenda::{Agenda, Event, Nanos, Timer, nanos};
 use crate::audit::Audit;
-use crate::cpu::{Process, SharedHost};
+use crate::cpu::Process;
 use crate::database::Database;
 use crate::harness::{Clients, Senders};
+use crate::host::SharedHost;
 use crate::lines::{Line, User};
-use crate::network::{Connection, Links, Port, Stage};
+use crate::message::{Down, Up};
+use crate::network::{Connection, Links, Port, Spares};
 use crate::node::Host;
 use crate::setup::Setup;
 use crate::trace::Tracer;
-use crate::work::{Unit, Work};
+use crate::work::Work;
 
 pub struct World {
     pub agenda: Agenda,
@@ -37,6 +39,7 @@ pub struct World {
     pub job: Work,
     pub links: Links,
     pub connections: Slab<Connection>,
+    pub spares: (Spares<Up>, Spares<Down>),
     pub dials: u32,
     /// The faults that hold links shut, oldest first.
     pub cutting: Vec<usize>,
@@ -71,11 +74,12 @@ impl World {
         Self {
             agenda: Agenda::default(),
             processes: processes.collect(),
-            shared_host: like_live.then(|| SharedHost::new(host_cores)),
+            shared_host: like_live.then(|| SharedHost::new(profile, rng(scenario.seed, "host", ""))),
             job: Work::default(),
             links: Links::of(world),
             // Growing would copy them all. The pages of the spare room stay untouched.
             connections: Slab::with_capacity(2 * plan.members.len() + 1024),
+            spares: Default::default(),
             dials: 0,
             cutting: Vec::new(),
             lines: users
@@ -139,6 +143,7 @@ impl World {
                 let due = self.sleepers.remove(&self.agenda.now());
                 due.into_iter().flatten().for_each(|sleeper| _ = sleeper.send(()))
             }
+            Event::Lookahead => self.warm_for_next_events(),
             Event::Ring(Timer::Client, client) => self.wake_client(client),
             Event::Ring(Timer::Session, connection) => self.session_rings(connection),
             Event::Ring(Timer::Line, line) => self.wake_line(line),
@@ -167,21 +172,6 @@ impl World {
         } else {
             senders
         })
-    }
-
-    /// Counts what the generator has just sent of its own accord.
-    pub fn charge_senders(&mut self) {
-        if let Some(process) = self.senders_process() {
-            self.job[Unit::Packet] += 1.0;
-            self.processes[process as usize].charge(&self.job);
-        }
-    }
-
-    /// A client is about to read a stream whose window was full.
-    pub fn reopen_window(&mut self, slot: u32) {
-        if self.connections[slot as usize].stage == Stage::Open {
-            self.serve_soon(slot);
-        }
     }
 }
 

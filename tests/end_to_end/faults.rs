@@ -128,6 +128,17 @@ fn a_node_that_is_cut_off_or_frozen_catches_up_unaided() {
             (500.0..3000.0).contains(&split.number("faults.split.push_during_ms.max"))
                 && split.number("retry.reconnects") == 0.0
         );
+        let one_way = run(
+            database,
+            THREE_NODES,
+            &[
+                "faults.split={kind='partition',direction='out',node=2,at='1s',for='2s'}",
+                "publishers.storm.node=0",
+            ],
+        );
+        // The syncs go the other way.
+        assert_eq!(one_way.number("retry.stages.sync.retries"), 0.0);
+        assert!(split.number("retry.stages.sync.retries") > 0.0);
         let frozen = run(
             database,
             THREE_NODES,

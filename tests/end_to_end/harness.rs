@@ -56,7 +56,7 @@ fn a_printed_scenario_runs_and_json_goes_to_standard_output() {
         let shrink: &[&str] = match name {
             "reads" => &["readers.boot.rate=100"],
             // They have tests of their own.
-            "every-sdk" | "beta-rollout" | "slow-clients" | "merge-policy" => continue,
+            "every-sdk" | "beta-rollout" | "slow-clients" | "merge-policy" | "chaos" => continue,
             _ if printed(&["scenarios", name]).contains("[faults") => continue,
             _ => &["clients.apps.count=20"],
         };

@@ -15,6 +15,7 @@ mod recordings;
 mod reported_faults;
 mod sdk;
 mod serving;
+mod simulator;
 mod staging;
 mod support;
 mod tls;

@@ -5,17 +5,22 @@ use std::time::Duration;
 
 use confstorm_proto::{ConfigKey, HeldMd5, ListenEntry, WireKey};
 
+use smallvec::SmallVec;
+
 use super::Trigger;
+
+/// Most clients have a few keys, and then a push allocates no list of them.
+pub type Slots = SmallVec<[u32; 4]>;
 
 #[derive(Debug, Default)]
 pub struct Entries {
     slots: Vec<Entry>,
     /// The slots in use, in key order, which takes far less memory than a hash map.
-    by_key: Vec<u32>,
+    by_key: Slots,
     vacant: Vec<u32>,
     removed_in_doubt: Vec<u32>,
     /// The slots for the next pass.
-    doubted: Vec<u32>,
+    doubted: Slots,
 }
 
 #[derive(Debug)]
@@ -79,13 +84,18 @@ impl Entries {
     /// Takes removed keys out of doubt. Doing that at each removal would be quadratic.
     pub fn sweep(&mut self) {
         if !self.removed_in_doubt.is_empty() {
-            self.doubted.retain(|&slot| self.slots[slot as usize].doubted);
+            self.doubted.retain(|&mut slot| self.slots[slot as usize].doubted);
             self.vacant.append(&mut self.removed_in_doubt);
         }
     }
 
     pub fn slot_of(&self, key: &ConfigKey) -> Option<u32> {
         self.search(key).ok().map(|position| self.by_key[position])
+    }
+
+    /// In key order.
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.by_key.iter().map(|&slot| &self[slot])
     }
 
     pub fn len(&self) -> usize {
@@ -119,14 +129,18 @@ impl Entries {
     }
 
     /// Starts a pass with the slots in doubt that `pick` accepts, oldest first.
-    pub fn take_doubted(&mut self, most: usize, pick: impl Fn(&Entry) -> bool) -> Vec<u32> {
+    pub fn take_doubted(&mut self, most: usize, pick: impl Fn(&Entry) -> bool) -> Slots {
         let slots = &mut self.slots;
-        let taken: Vec<u32> =
-            self.doubted.extract_if(.., |slot| pick(&slots[*slot as usize])).take(most).collect();
-        for &slot in &taken {
+        let mut taken = Slots::new();
+        self.doubted.retain(|&mut slot| {
             let entry = &mut slots[slot as usize];
-            (entry.doubted, entry.notified, entry.changed) = (false, false, false);
-        }
+            let takes = taken.len() < most && pick(entry);
+            if takes {
+                (entry.doubted, entry.notified, entry.changed) = (false, false, false);
+                taken.push(slot);
+            }
+            !takes
+        });
         taken
     }
 

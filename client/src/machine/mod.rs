@@ -12,8 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use confstorm_proto::{
-    AckKind, ClientMessage, ConfigKey, Document, ErrorCode, ListenEntry, Origin, Refusal, Request, Response,
-    ServerMessage,
+    AckKind, ClientMessage, ConfigKey, Document, ErrorCode, HeldMd5, ListenEntry, Origin, Refusal, Request,
+    Response, ServerMessage,
 };
 
 use link::{Link, Transition};
@@ -186,6 +186,11 @@ impl Client {
 
     pub fn slot_of(&self, key: &ConfigKey) -> Option<usize> {
         self.watcher.slot_of(key)
+    }
+
+    /// What it holds of each watched key, in their order.
+    pub fn held(&self) -> impl Iterator<Item = &HeldMd5> {
+        self.watcher.held()
     }
 
     pub fn handle(&mut self, now: Duration, input: Input, out: &mut Vec<Output>) {

@@ -8,9 +8,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use confstorm_proto::{ConfigKey, Document, ErrorCode, ListenEntry, Request, Response, WireKey};
+use confstorm_proto::{ConfigKey, Document, ErrorCode, HeldMd5, ListenEntry, Request, Response, WireKey};
 
-use super::entries::{Entries, Entry};
+use super::entries::{Entries, Entry, Slots};
 use super::{CallError, CallId, Event, Output, Profile, Trigger};
 
 /// A poll that is answered later than this was woken by a change, and did not find it on arrival.
@@ -36,7 +36,7 @@ pub struct Watcher {
 #[derive(Debug)]
 struct Pass {
     /// First the batch that is being listened to, then the slots left to query, next one last.
-    slots: Vec<u32>,
+    slots: Slots,
     step: Step,
     /// The listen was refused for some key, so the queries find out which.
     denied: bool,
@@ -105,13 +105,17 @@ impl Watcher {
         // Its slot may be another key's by the time of the reply.
         if let Some(mut pass) = self.pass.take_if(|pass| pass.slots.contains(&slot)) {
             out.push(Output::Cancel(CallId::Watcher(self.last_call)));
-            pass.slots.retain(|&other| other != slot);
+            pass.slots.retain(|&mut other| other != slot);
             self.doubt_again(pass);
         }
     }
 
     pub fn slot_of(&self, key: &ConfigKey) -> Option<usize> {
         self.entries.slot_of(key).map(|slot| slot as usize)
+    }
+
+    pub fn held(&self) -> impl Iterator<Item = &HeldMd5> {
+        self.entries.iter().map(|entry| &entry.held)
     }
 
     pub fn key_count(&self) -> usize {
@@ -172,7 +176,7 @@ impl Watcher {
             return;
         }
         let mut pass = Pass {
-            slots: Vec::new(),
+            slots: Slots::new(),
             step: Step::Listening,
             denied: false,
             tries: 1,
@@ -293,7 +297,7 @@ impl Watcher {
                 out.push(Output::Event(Event::Notified { slot: slot as usize }));
             }
         }
-        pass.slots.retain(|&slot| {
+        pass.slots.retain(|&mut slot| {
             let entry = &mut self.entries[slot];
             let stale = entry.changed || entry.notified;
             entry.notified_at.take_if(|_| !stale);

@@ -49,6 +49,12 @@ impl Ledger {
         self.tally.faults.check_recovery(client, at, own.iter().map(|subscription| subscription.cursor));
     }
 
+    /// The newest version that each of a client's subscriptions has held. Only a fleet's client has any.
+    pub fn versions_reached(&self, client: u32) -> impl Iterator<Item = &u32> {
+        let own = self.clients.get(client as usize).map(|client| client.subscriptions.clone());
+        self.subscriptions[own.unwrap_or_default()].iter().map(|subscription| &subscription.cursor)
+    }
+
     /// A ledger for one more publish of each key, numbered [`LAST_CALL`]. If every publish failed during an
     /// outage, deaf clients would look current without it.
     pub fn for_last_call(plan: &Plan) -> Self {

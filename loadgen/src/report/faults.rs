@@ -4,8 +4,15 @@ use super::words::{counted, decimal, figure, grouped};
 use crate::result::{FaultOutcome, Percentile};
 use crate::scenario::Fault;
 
+const MAX_LISTED_NODES: usize = 6;
+
 pub fn spread(clients: &[u64]) -> String {
-    clients.iter().map(|&count| grouped(count)).collect::<Vec<_>>().join(" / ")
+    match clients.iter().min().zip(clients.iter().max()) {
+        Some((&fewest, &most)) if clients.len() > MAX_LISTED_NODES => {
+            format!("{} to {}", grouped(fewest), grouped(most))
+        }
+        _ => clients.iter().map(|&count| grouped(count)).collect::<Vec<_>>().join(" / "),
+    }
 }
 
 pub fn lines(name: &str, fault: &Fault, outcome: &FaultOutcome) -> Vec<String> {

@@ -6,7 +6,6 @@
 //!   there is no back-off, unless the queue is a patient one.
 //! - An outcome counts only for the attempt whose ticket it carries.
 
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::Hash;
 use std::time::Duration;
@@ -59,15 +58,21 @@ pub struct Attempt<K, T> {
 
 #[derive(Debug)]
 pub struct Tasks<K, T = ()> {
+    /// `None` while it is idle. Each client has a queue, and nearly all of them are.
+    lists: Option<Box<Lists<K, T>>>,
+    last_ticket: u64,
+    counters: StageCounters,
+    patient: bool,
+}
+
+#[derive(Debug)]
+struct Lists<K, T> {
     slots: HashMap<K, Slot<T>>,
     /// Keys whose waiting task may start, oldest first.
     ready: VecDeque<K>,
     delayed: BTreeMap<DelayedAt, K>,
     running: BTreeMap<Ticket, Running<K, T>>,
-    last_ticket: u64,
     last_delay: u64,
-    counters: StageCounters,
-    patient: bool,
 }
 
 /// A due time, and a serial number that keeps equal times in order of arrival.
@@ -96,15 +101,18 @@ struct Running<K, T> {
 
 impl<K, T> Default for Tasks<K, T> {
     fn default() -> Self {
+        Self { lists: None, last_ticket: 0, counters: StageCounters::default(), patient: false }
+    }
+}
+
+impl<K, T> Default for Lists<K, T> {
+    fn default() -> Self {
         Self {
             slots: HashMap::default(),
             ready: VecDeque::new(),
             delayed: BTreeMap::new(),
             running: BTreeMap::new(),
-            last_ticket: 0,
             last_delay: 0,
-            counters: StageCounters::default(),
-            patient: false,
         }
     }
 }
@@ -122,9 +130,10 @@ impl<K: Clone + Eq + Hash, T: Merge> Tasks<K, T> {
 
     pub fn submit(&mut self, now: Duration, due: Duration, key: K, task: T) {
         self.counters.submitted += 1;
-        let Some(slot) = self.slots.get_mut(&key) else {
+        let lists = self.lists.get_or_insert_default();
+        let Some(slot) = lists.slots.get_mut(&key) else {
             self.counters.pending += 1;
-            return self.enqueue(now, due, key, task, 0);
+            return lists.enqueue(now, due, key, task, 0);
         };
         let Some((waiting, place)) = &mut slot.waiting else {
             self.counters.pending += 1;
@@ -136,35 +145,36 @@ impl<K: Clone + Eq + Hash, T: Merge> Tasks<K, T> {
         match place {
             Place::Behind(earlier) => *earlier = due.min(*earlier),
             Place::Delayed(at) if due < at.0 && !(self.patient && slot.failures > 0) => {
-                self.delayed.remove(at);
+                lists.delayed.remove(at);
                 let (task, failures) = (waiting.clone(), slot.failures);
-                self.enqueue(now, due, key, task, failures);
+                lists.enqueue(now, due, key, task, failures);
             }
             Place::Delayed(_) | Place::Ready => {}
         }
     }
 
     pub fn has_ready(&self) -> bool {
-        !self.ready.is_empty()
+        self.lists.as_ref().is_some_and(|lists| !lists.ready.is_empty())
     }
 
     /// Starts the task that has been ready longest. It fails by itself at `expires`, which must not
     /// be earlier than that of any attempt before it.
     pub fn start(&mut self, expires: Option<Duration>) -> Option<Attempt<K, T>> {
-        let key = self.ready.pop_front()?;
-        let slot = self.slots.get_mut(&key).expect("a ready key has a slot");
+        let lists = self.lists.as_mut()?;
+        let key = lists.ready.pop_front()?;
+        let slot = lists.slots.get_mut(&key).expect("a ready key has a slot");
         let (task, _) = slot.waiting.take().expect("a ready key has a waiting task");
         self.counters.tries += 1;
         self.counters.retries += u64::from(slot.failures > 0);
         self.last_ticket += 1;
         let ticket = Ticket(self.last_ticket);
-        self.running.insert(ticket, Running { key: key.clone(), task: task.clone(), expires });
+        lists.running.insert(ticket, Running { key: key.clone(), task: task.clone(), expires });
         Some(Attempt { ticket, key, task })
     }
 
     /// Returns the task, unless the attempt was over already.
     pub fn succeed(&mut self, now: Duration, ticket: Ticket) -> Option<T> {
-        let running = self.running.remove(&ticket)?;
+        let running = self.lists.as_mut()?.running.remove(&ticket)?;
         self.counters.executed += 1;
         self.retire(now, running.key);
         Some(running.task)
@@ -172,7 +182,7 @@ impl<K: Clone + Eq + Hash, T: Merge> Tasks<K, T> {
 
     /// Ends an attempt that turned out not to be wanted.
     pub fn discard(&mut self, now: Duration, ticket: Ticket) {
-        if let Some(running) = self.running.remove(&ticket) {
+        if let Some(running) = self.lists.as_mut().and_then(|lists| lists.running.remove(&ticket)) {
             self.counters.dropped += 1;
             self.retire(now, running.key);
         }
@@ -181,8 +191,9 @@ impl<K: Clone + Eq + Hash, T: Merge> Tasks<K, T> {
     /// Returns whether the key's tries ran out.
     #[must_use]
     pub fn fail(&mut self, now: Duration, ticket: Ticket, backoff: &impl Backoff) -> bool {
-        let Some(Running { key, mut task, .. }) = self.running.remove(&ticket) else { return false };
-        let slot = self.slots.get_mut(&key).expect("a running key has a slot");
+        let Some(lists) = &mut self.lists else { return false };
+        let Some(Running { key, mut task, .. }) = lists.running.remove(&ticket) else { return false };
+        let slot = lists.slots.get_mut(&key).expect("a running key has a slot");
         let failures = slot.failures.saturating_add(1);
         let Some(wait) = backoff.after(failures) else {
             self.counters.given_up += 1;
@@ -201,7 +212,7 @@ impl<K: Clone + Eq + Hash, T: Merge> Tasks<K, T> {
             self.counters.backoff_ms += wait.as_millis() as u64;
             now + wait
         });
-        self.enqueue(now, due, key, task, failures);
+        lists.enqueue(now, due, key, task, failures);
         false
     }
 
@@ -209,7 +220,8 @@ impl<K: Clone + Eq + Hash, T: Merge> Tasks<K, T> {
     #[must_use]
     pub fn expire(&mut self, now: Duration, backoff: &impl Backoff) -> bool {
         let mut gave_up = false;
-        while let Some((&ticket, running)) = self.running.first_key_value()
+        while let Some((&ticket, running)) =
+            self.lists.as_ref().and_then(|lists| lists.running.first_key_value())
             && running.expires.is_some_and(|expires| expires <= now)
         {
             gave_up |= self.fail(now, ticket, backoff);
@@ -219,35 +231,49 @@ impl<K: Clone + Eq + Hash, T: Merge> Tasks<K, T> {
 
     /// Makes ready the tasks that have come due.
     pub fn advance(&mut self, now: Duration) {
-        while let Some(entry) = self.delayed.first_entry()
+        let Some(lists) = &mut self.lists else { return };
+        while let Some(entry) = lists.delayed.first_entry()
             && entry.key().0 <= now
         {
             let key = entry.remove();
-            if let Some(Slot { waiting: Some((_, place)), .. }) = self.slots.get_mut(&key) {
+            if let Some(Slot { waiting: Some((_, place)), .. }) = lists.slots.get_mut(&key) {
                 *place = Place::Ready;
             }
-            self.ready.push_back(key);
+            lists.ready.push_back(key);
         }
     }
 
     /// When [`Self::expire`] or [`Self::advance`] next has work.
     pub fn deadline(&self) -> Option<Duration> {
-        let expiry = self.running.first_key_value().and_then(|(_, running)| running.expires);
-        let due = self.delayed.first_key_value().map(|(at, _)| at.0);
+        let lists = self.lists.as_ref()?;
+        let expiry = lists.running.first_key_value().and_then(|(_, running)| running.expires);
+        let due = lists.delayed.first_key_value().map(|(at, _)| at.0);
         expiry.into_iter().chain(due).min()
     }
 
     /// Drops every task, and frees the memory.
     pub fn clear(&mut self) {
-        let mut counters = self.counters;
-        counters.dropped += std::mem::take(&mut counters.pending);
-        *self = Self { counters, last_ticket: self.last_ticket, patient: self.patient, ..Self::default() };
+        self.counters.dropped += std::mem::take(&mut self.counters.pending);
+        self.lists = None;
     }
 
     pub fn counters(&self) -> StageCounters {
         self.counters
     }
 
+    /// The key's running task is over: let the one behind it go.
+    fn retire(&mut self, now: Duration, key: K) {
+        self.counters.pending -= 1;
+        let lists = self.lists.get_or_insert_default();
+        if let Some(Slot { waiting: Some((task, Place::Behind(due))), .. }) = lists.slots.remove(&key) {
+            lists.enqueue(now, due, key, task, 0);
+        } else if lists.slots.is_empty() {
+            self.lists = None;
+        }
+    }
+}
+
+impl<K: Clone + Eq + Hash, T> Lists<K, T> {
     fn enqueue(&mut self, now: Duration, due: Duration, key: K, task: T, failures: u32) {
         let place = if due <= now {
             self.ready.push_back(key.clone());
@@ -258,18 +284,5 @@ impl<K: Clone + Eq + Hash, T: Merge> Tasks<K, T> {
             Place::Delayed((due, self.last_delay))
         };
         self.slots.insert(key, Slot { waiting: Some((task, place)), failures });
-    }
-
-    /// The key's running task is over: let the one behind it go.
-    fn retire(&mut self, now: Duration, key: K) {
-        self.counters.pending -= 1;
-        if let Entry::Occupied(slot) = self.slots.entry(key)
-            && let (key, Slot { waiting: Some((task, Place::Behind(due))), .. }) = slot.remove_entry()
-        {
-            self.enqueue(now, due, key, task, 0);
-        } else if self.slots.is_empty() {
-            // Each client has a queue, and nearly all of them are idle.
-            self.clear();
-        }
     }
 }

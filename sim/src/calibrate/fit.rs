@@ -5,12 +5,13 @@ use crate::work::{Unit, Work};
 /// How strongly prices keep their old proportions. It settles those that the runs cannot tell apart.
 const STIFFNESS: f64 = 0.004;
 const STEPS: usize = 20_000;
-const STEP_SIZE: f64 = 0.05;
+const STEP_SIZE: f64 = 0.1;
 
 /// `runs` has each one's work and its microseconds. It descends on the squared errors of logarithms, so that short
 /// runs count as much as long ones and no price turns negative.
 pub fn prices(old: &Work, runs: &[(Work, f64)]) -> Work {
-    let mut changes = Work::default();
+    let overall: f64 = runs.iter().map(|(work, measured)| (measured / work.micros_at(old)).ln()).sum();
+    let mut changes = Work::from_fn(|_| overall / runs.len().max(1) as f64);
     let changed = |changes: &Work| Work::from_fn(|unit| old[unit] * changes[unit].exp());
     for _ in 0..STEPS {
         let prices = changed(&changes);

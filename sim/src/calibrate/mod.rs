@@ -9,6 +9,7 @@ use confstorm_document::{Source, Span, Table};
 use confstorm_loadgen::result::{Cost, RunResult};
 use confstorm_loadgen::scenario::Scenario;
 
+use crate::profile::MAX_UNEVENNESS;
 use crate::work::Work;
 use crate::{Outcome, Profile, Setup, Simulator};
 
@@ -33,7 +34,8 @@ pub fn calibrate(measured: &[RunResult]) -> Result<Calibration, String> {
     let first = measured.first().ok_or("there are no runs to fit to")?;
     let version = first.server.as_ref().and_then(|server| server.confstorm_version.as_ref());
     let boot = measured.iter().flat_map(|run| run.faults.values()).find_map(|fault| fault.boot_ms);
-    let mut profile = Profile::default();
+    let usual = Profile::default();
+    let mut profile = usual.clone();
     profile.fitted_to = version.map_or("another server".to_owned(), |version| format!("confstorm {version}"));
     profile.boot = boot.map_or(profile.boot, span_of_millis);
     profile.machine = first.machine.clone();
@@ -46,19 +48,24 @@ pub fn calibrate(measured: &[RunResult]) -> Result<Calibration, String> {
         let generator = runs(|run| run.usage.generator, |run| Some(&run.generator.as_ref()?.cost));
         let server = runs(|run| run.usage.server, |run| Some(&run.server.as_ref()?.cost));
         let pairs = || measured.iter().zip(predicted.iter().map(|outcome| &outcome.result));
-        profile.generator = rounded(&fit::prices(&profile.generator, &generator));
+        profile.generator = rounded(&fit::prices(&usual.generator, &generator));
         profile.server = rounded(&if server.is_empty() {
             let ratios: Vec<_> =
                 pairs().filter_map(|(live, sim)| Some(push_p50(live)? / push_p50(sim)?)).collect();
             let scale = ratios.iter().product::<f64>().powf(1.0 / ratios.len().max(1) as f64);
             Work::from_fn(|unit| profile.server[unit] * scale)
         } else {
-            fit::prices(&profile.server, &server)
+            fit::prices(&usual.server, &server)
         });
         let publish_p50 = |run: &RunResult| Some(run.publish.as_ref()?.calls.latency_ms.as_ref()?.p50);
         let single = pairs().find(|(live, _)| live.name == "writes");
         let excess = single.and_then(|(live, sim)| Some(publish_p50(live)? - publish_p50(sim)?));
         profile.commit = span_of_millis(profile.commit.0.as_secs_f64() * 1e3 + excess.unwrap_or(0.0));
+        let spread =
+            |run: &RunResult| run.push.as_ref()?.last_client_ms.as_ref().map(|last| last.p90 / last.p50);
+        let waves = pairs().find(|(live, _)| live.name == "waves");
+        let excess = waves.and_then(|(live, sim)| Some(spread(live)? - spread(sim)?)).unwrap_or(0.0);
+        profile.unevenness = thousandths((profile.unevenness + excess).clamp(0.0, MAX_UNEVENNESS));
     }
     let predicted = predict(&profile, measured)?.into_iter().map(|outcome| outcome.result).collect();
     Ok(Calibration { profile, predicted })
@@ -84,7 +91,10 @@ fn span_of_millis(millis: f64) -> Span {
     Span(Duration::from_micros((millis * 1e3) as u64))
 }
 
-/// To a nanosecond.
 fn rounded(prices: &Work) -> Work {
-    Work::from_fn(|unit| (prices[unit] * 1e3).round() / 1e3)
+    Work::from_fn(|unit| thousandths(prices[unit]))
+}
+
+fn thousandths(number: f64) -> f64 {
+    (number * 1e3).round() / 1e3
 }

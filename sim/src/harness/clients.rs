@@ -9,7 +9,7 @@ use confstorm_proto::{Document, Md5, Request, ServerMessage};
 use crate::agenda::{Event, Timer, nanos};
 use crate::cpu::Job;
 use crate::message::{Down, Message, Up};
-use crate::network::Owner;
+use crate::network::{Owner, Stage};
 use crate::world::World;
 
 #[derive(Default)]
@@ -44,6 +44,14 @@ enum Role {
 }
 
 impl Clients {
+    pub fn machine(&self, client: u32) -> &Client {
+        &self.all[client as usize].machine
+    }
+
+    pub fn prefetch(&self, client: u32) {
+        crate::warming::prefetch(&self.all[client as usize]);
+    }
+
     pub fn is_ready(&self, caller: u32) -> bool {
         matches!(self.all[caller as usize].role, Role::Caller { is_ready: true, .. })
     }
@@ -142,11 +150,17 @@ impl World {
     pub fn run_client(&mut self, client: u32) -> Option<u32> {
         let driven = &mut self.clients.all[client as usize];
         driven.queued = false;
-        if let Some(slot) = driven.connection.filter(|&slot| self.connections[slot as usize].down.is_full()) {
-            self.reopen_window(slot);
+        if let Some(slot) = driven.connection
+            && let connection = &self.connections[slot as usize]
+            && connection.down.is_full()
+            && connection.stage == Stage::Open
+        {
+            // Reading opens the window again.
+            self.serve_soon(slot);
         }
         while let Some(slot) = self.clients.all[client as usize].connection
-            && let Some(message) = self.connections[slot as usize].down.receive(self.agenda.now())
+            && let Some(message) =
+                self.connections[slot as usize].down.receive(self.agenda.now(), &mut self.spares.1)
         {
             message.count(&mut self.job);
             match message {

@@ -142,7 +142,6 @@ impl Rig for SimRig<'_> {
         nodes.iter().for_each(|process| *server += &process.done);
         threads.iter().for_each(|process| *generator += &process.done);
         generator[Unit::Second] = (self.measured.end - self.measured.start).as_secs_f64();
-        server[Unit::Second] = generator[Unit::Second] * nodes.len() as f64;
         Ok(())
     }
 

@@ -14,9 +14,10 @@ use confstorm_loadgen::schedule::Schedule;
 use confstorm_proto::{Request, Response};
 use futures_channel::oneshot;
 
-use crate::agenda::{Event, NEVER, nanos};
+use crate::agenda::{Event, NEVER, Nanos, nanos};
 use crate::lines::{Line, User};
 use crate::message::Up;
+use crate::work::Unit;
 use crate::world::World;
 
 pub type Answer = Result<Response, CallError>;
@@ -31,6 +32,7 @@ pub struct Senders {
     timed: BTreeMap<u64, (Due, Option<u32>)>,
     untimed: BTreeMap<u64, oneshot::Sender<Answer>>,
     last_token: u64,
+    last_send: Nanos,
     /// They are taken after each event, since one may lead to another without end.
     pub answers: VecDeque<(u64, Answer)>,
 }
@@ -71,6 +73,7 @@ impl Senders {
             timed: BTreeMap::new(),
             untimed: BTreeMap::new(),
             last_token: 0,
+            last_send: NEVER,
             answers: VecDeque::new(),
         }
     }
@@ -168,6 +171,16 @@ impl World {
                 Up::Request { call: Some(CallId::Application(token)), request, origin: None },
             );
             self.charge_senders();
+        }
+    }
+
+    /// Counts what the generator has just sent of its own accord. The calls of a burst share their packets.
+    pub(super) fn charge_senders(&mut self) {
+        if let Some(process) = self.senders_process() {
+            let is_first =
+                std::mem::replace(&mut self.senders.last_send, self.agenda.now()) != self.agenda.now();
+            [Unit::Packet, Unit::ColdWake].into_iter().for_each(|unit| self.job[unit] += f64::from(is_first));
+            self.processes[process as usize].charge(&self.job);
         }
     }
 

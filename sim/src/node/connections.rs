@@ -64,7 +64,9 @@ impl World {
 
     fn exchange(&mut self, node: u32, slot: u32) -> Result<(), &'static str> {
         let now = self.agenda.time();
-        while let Some(message) = self.connections[slot as usize].up.receive(self.agenda.now()) {
+        while let Some(message) =
+            self.connections[slot as usize].up.receive(self.agenda.now(), &mut self.spares.0)
+        {
             message.count(&mut self.job);
             let connection = &mut self.connections[slot as usize];
             let session = connection.session_id(slot);
@@ -182,6 +184,7 @@ impl World {
     /// It answers without waiting for the load.
     fn answer_peer(&mut self, node: u32, slot: u32, is_sync: bool) {
         let running = self.nodes[node as usize].up();
+        self.job[Unit::PeerCall] += 1.0;
         let (applied, streams) = (running.core.applied(), running.totals.streams);
         // A node's number stands for its port.
         let report = Report::new(&running.boot_id, node as u16, applied, streams, &running.health);

@@ -3,6 +3,7 @@
 use confstorm_core::Fanout;
 
 use crate::cpu::Job;
+use crate::network::slot_of;
 use crate::work::Unit;
 use crate::world::World;
 
@@ -29,7 +30,9 @@ impl World {
                     format_args!("node {node} tells {} listeners", fanout.sessions.len()),
                 );
             }
-            for &id in fanout.sessions[*told..].iter().take(Fanout::SESSIONS_PER_TURN) {
+            let turn = fanout.sessions[*told..].iter().take(Fanout::SESSIONS_PER_TURN);
+            self.warm_sessions(turn.clone().map(|&id| slot_of(id)));
+            for &id in turn {
                 *told += 1;
                 self.job[Unit::Key] += 1.0;
                 let Some(slot) = self.find(id) else { continue };

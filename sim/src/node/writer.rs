@@ -104,7 +104,7 @@ impl World {
         let mut done = Work::default();
         work.iter().for_each(|&(unit, count)| done[unit] += count);
         let (now, cost) = (self.agenda.now(), self.processes[node as usize].charge(&done));
-        self.shared_host.as_mut().map_or(cost, |host| host.run(now, cost) - now)
+        self.shared_host.as_mut().map_or(cost, |host| host.run(now, cost, false) - now)
     }
 
     fn load(&mut self, node: u32, load: Load) -> Writing {
