@@ -138,8 +138,13 @@ fn load_in_turn(state: &State, due: Load) {
             Err(error) => tracing::error!(%error, "writes are refused until the database is back"),
         }
     }
-    state.writes.replicate(|replication| replication.load_ended(state.clock.now(), due, outcome.is_ok()));
+    state.writes.node().load_ended(state.clock.now(), &state.table, due, outcome.is_ok());
     state.writes.loads_ended.send_replace(due.number);
+}
+
+pub fn peer_wrote(state: &State) {
+    state.writes.node().peer_wrote(state.clock.now(), &state.table);
+    state.writes.write_queued.notify_one();
 }
 
 /// Queues a write at once, unless the database is known to be down. Dropping the future does not cancel it.

@@ -186,6 +186,13 @@ fn without_the_database_writes_fail_and_a_node_starts_from_its_dump() {
 }
 
 #[test]
+fn a_node_that_has_lost_the_database_takes_no_client_back_in_time() {
+    let more = ["clients.apps.reconnects_every=1s", "publishers.storm.node=0", "duration=15s"];
+    let outcome = with_fault("kind='database-down',node=1,for='10s'", &more);
+    outcome.has("checks.rollbacks", 0.0, 0.0).has("retry.reconnects", 400.0, 500.0);
+}
+
+#[test]
 fn every_built_in_scenario_passes() {
     for (name, text) in BUILT_IN {
         let mut scenario = load(Source::new(name, text), &["thresholds={}", "sim.audit=true"]);

@@ -151,6 +151,18 @@ fn a_node_that_is_cut_off_or_frozen_catches_up_unaided() {
 }
 
 #[test]
+fn a_node_that_has_lost_the_database_takes_no_client_back_in_time() {
+    let Some(database) = Database::mysql() else { return };
+    let overrides = [
+        "faults.alone={kind='database-down',node=1,at='500ms',for='3s'}",
+        "publishers.storm.node=0",
+        "clients.apps.reconnects_every=500ms",
+    ];
+    let run = run(Some(&database), THREE_NODES, &overrides);
+    assert!(run.number("retry.reconnects") > 100.0 && run.number("checks.rollbacks") == 0.0);
+}
+
+#[test]
 fn reads_survive_the_built_in_database_outage() {
     let Some(database) = Database::mysql() else { return };
     let shorter = [

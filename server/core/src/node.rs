@@ -168,14 +168,49 @@ impl<C> Node<C> {
         callers.zip(answers).collect()
     }
 
+    /// A peer says that it has written to the database.
+    pub fn peer_wrote(&mut self, now: Duration, table: &Table) {
+        self.replication.iter_mut().for_each(|replication| replication.expect_news(now));
+        self.doubt_if_left_behind(table);
+    }
+
+    /// Call [`Self::loaded`] first, if it succeeded.
+    pub fn load_ended(&mut self, now: Duration, table: &Table, load: Load, succeeded: bool) {
+        self.replication.iter_mut().for_each(|replication| replication.load_ended(now, load, succeeded));
+        self.doubt_if_left_behind(table);
+    }
+
+    /// Or it would take a client that comes from another node back to an older version.
+    fn doubt_if_left_behind(&self, table: &Table) {
+        if self.replication.as_ref().is_some_and(Replication::is_left_behind) {
+            table.set_stale(true);
+        }
+    }
+
     /// Applies what a load found. No commit may be open.
     pub fn loaded(&mut self, now: Duration, table: &Table, update: Update) {
-        let (head, stored) = match update {
-            Update::Since(changes) => {
-                return changes.into_iter().for_each(|change| self.apply(now, table, change));
+        self.replication.iter_mut().for_each(Replication::reached_database);
+        match update {
+            Update::Since(changes) => changes.into_iter().for_each(|change| self.apply(now, table, change)),
+            Update::Everything(head, stored) => {
+                self.replace(now, table, head, stored);
+                return self.tell_everyone(now, table);
             }
-            Update::Everything(head, stored) => (head, stored),
-        };
+        }
+        if table.is_stale() {
+            self.tell_everyone(now, table);
+        }
+    }
+
+    /// Every listener, since a stale table kept differences from them.
+    fn tell_everyone(&mut self, now: Duration, table: &Table) {
+        table.set_stale(false);
+        for key in table.listened_keys() {
+            self.notify.submit(now, self.policy.due(now), key, (Audience::Everyone, Since(now)));
+        }
+    }
+
+    fn replace(&mut self, now: Duration, table: &Table, head: Revision, stored: Vec<Change>) {
         let kept: BTreeSet<_> = stored.iter().map(|change| (&change.key, &change.variant)).collect();
         for (key, version) in table.versions() {
             let variant = version.document.variant.clone();
@@ -185,11 +220,6 @@ impl<C> Node<C> {
         }
         stored.iter().for_each(|change| _ = table.install(change));
         self.applied = head;
-        table.set_stale(false);
-        // Every listener, since a stale table kept differences from them.
-        for key in table.listened_keys() {
-            self.notify.submit(now, self.policy.due(now), key, (Audience::Everyone, Since(now)));
-        }
         self.replication.iter_mut().for_each(|replication| replication.want_dump(now, DumpTask::Everything));
     }
 

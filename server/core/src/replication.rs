@@ -21,6 +21,9 @@ pub struct Replication {
     sync_gaps: Vec<RetryGaps>,
     load: Tasks<()>,
     loads_begun: u64,
+    /// The number of the load that will bring what peers have announced, until one has.
+    news_due: Option<u64>,
+    last_load_failed: bool,
     next_poll: Duration,
     dump: Tasks<DumpTask>,
 }
@@ -81,6 +84,8 @@ impl Replication {
                 .collect(),
             load: Tasks::patient(),
             loads_begun: 0,
+            news_due: None,
+            last_load_failed: false,
             next_poll: Duration::ZERO,
             dump: Tasks::default(),
         }
@@ -142,6 +147,19 @@ impl Replication {
         self.loads_begun + 1
     }
 
+    pub(crate) fn expect_news(&mut self, now: Duration) {
+        self.news_due = Some(self.want_load(now));
+    }
+
+    pub(crate) fn reached_database(&mut self) {
+        self.last_load_failed = false;
+    }
+
+    /// Whether peers have written what this node cannot read.
+    pub(crate) fn is_left_behind(&self) -> bool {
+        self.last_load_failed && self.news_due.is_some()
+    }
+
     pub fn next_load(&mut self, now: Duration) -> Option<Load> {
         if self.next_poll <= now {
             self.next_poll = now + self.load_policy.poll.0;
@@ -158,7 +176,9 @@ impl Replication {
     }
 
     pub fn load_ended(&mut self, now: Duration, load: Load, succeeded: bool) {
+        self.last_load_failed = !succeeded;
         if succeeded {
+            self.news_due.take_if(|due| *due <= load.number);
             self.load.succeed(now, load.ticket);
         } else {
             let _never_given_up = self.load.fail(now, load.ticket, &self.load_policy);

@@ -92,7 +92,7 @@ struct Probe {
     sent: bool,
 }
 
-/// Why a node that serves from its dump has no answer.
+/// Why a node whose table is stale has no answer.
 pub const CANNOT_TELL: &str = "the database is down, and this node cannot tell whether the config exists";
 
 /// No push has this id, so an answer to a probe clears none.

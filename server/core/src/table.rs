@@ -73,7 +73,8 @@ impl Table {
         found
     }
 
-    /// Whether it holds a copy of unknown age, and has not met the database yet. Ask before reading it.
+    /// Whether it may be older than what clients hold: it is a copy of unknown age, or peers have written what its
+    /// node cannot read. Ask before reading it.
     pub fn is_stale(&self) -> bool {
         self.stale.load(Ordering::Acquire)
     }

@@ -31,7 +31,7 @@ pub async fn health(extract::State(state): extract::State<Arc<State>>) -> String
     match state.health.unready() {
         Some(why) => format!("DOWN:{why}"),
         None if state.table.is_stale() => {
-            "WARN:the database is down, and this node serves from its dump, which may be stale".into()
+            "WARN:the database is down, and what this node serves may be stale".into()
         }
         None if state.health.database_down.get() => "WARN:the database is down, so writes are refused".into(),
         None => "UP".into(),
@@ -44,7 +44,7 @@ pub async fn heartbeat(call: Call) -> Reply {
 
 /// It answers without waiting for the load.
 pub async fn sync(call: Call) -> Reply {
-    drop(call.state.writes.load(call.state.clock.now()));
+    crate::writer::peer_wrote(&call.state);
     heartbeat(call).await
 }
 

@@ -188,8 +188,8 @@ impl World {
         let (applied, streams) = (running.core.applied(), running.totals.streams);
         // A node's number stands for its port.
         let report = Report::new(&running.boot_id, node as u16, applied, streams, &running.health);
-        if let Some(replication) = running.core.replication.as_mut().filter(|_| is_sync) {
-            replication.want_load(self.agenda.time());
+        if is_sync {
+            running.core.peer_wrote(self.agenda.time(), &running.table);
             self.run_writer(node);
         }
         self.send_down(slot, Down::Report(report.into()));

@@ -54,6 +54,8 @@ pub struct Running {
     totals: SessionTotals,
     /// It accepts no more connections.
     pub is_stopping: bool,
+    /// Until it has, a load gives everything.
+    has_loaded: bool,
     writing: Writing,
     /// Connections that wait for the load of this number, until this time.
     catching_up: VecDeque<(u64, Nanos, SessionId)>,
@@ -124,6 +126,7 @@ impl World {
             rules: Arc::new(SessionRules { push, session }),
             totals: SessionTotals::default(),
             is_stopping: false,
+            has_loaded: reaches_database,
             writing: Writing::Idle,
             catching_up: VecDeque::new(),
             fanouts: Vec::new(),

@@ -112,7 +112,7 @@ impl World {
             return self.end_in(node, wait, Outcome::Loaded(load, None));
         }
         let running = self.nodes[node as usize].up();
-        let is_first = running.table.is_stale();
+        let is_first = !running.has_loaded;
         let changes =
             self.database.changes_above(if is_first { Revision(0) } else { running.core.applied() });
         let took = self.work_aside(node, &[(Unit::Load, 1.0), (Unit::Row, changes.len() as f64)]);
@@ -174,12 +174,14 @@ impl World {
         let running = self.nodes[node as usize].up();
         match outcome {
             Outcome::Loaded(load, found) => {
-                running.health.database_down.set(found.is_none());
-                running.core.replication.iter_mut().for_each(|it| it.load_ended(now, load, found.is_some()));
+                let succeeded = found.is_some();
                 if let Some(update) = found {
                     running.core.loaded(now, &running.table, update);
                     running.health.has_configs.set(true);
+                    running.has_loaded = true;
                 }
+                running.health.database_down.set(!succeeded);
+                running.core.load_ended(now, &running.table, load, succeeded);
                 self.let_in(node, load.number);
             }
             Outcome::Committed(result) => {
