@@ -13,7 +13,7 @@ use crate::profile::Profile;
 /// slows all threads alike. This is how often it does the second, and how long either lasts. Both are set by
 /// comparison with live runs on Linux; they decide on which side a queue forms.
 const EQUAL_SHARES: f64 = 0.7;
-const PLACEMENT: Nanos = 30_000_000;
+const PLACEMENT: Nanos = 80_000_000;
 /// How long the machine keeps one speed.
 const SPELL: Nanos = 250_000_000;
 

@@ -15,6 +15,7 @@ mod lines;
 mod message;
 mod network;
 mod node;
+mod pipe;
 mod profile;
 mod setup;
 mod sweep;

@@ -2,7 +2,9 @@
 
 use confstorm_client::CallId;
 use confstorm_core::{Action, Report, Write};
-use confstorm_proto::{ClientMessage, ConfigKey, Origin, Request, Response, ServerMessage};
+use confstorm_proto::{
+    ClientMessage, ConfigKey, HeldMd5, ListenEntry, Origin, Request, Response, ServerMessage,
+};
 
 use crate::work::{Unit, Work};
 
@@ -93,9 +95,10 @@ impl Message for Up {
             Self::Open => "dial".to_owned(),
             Self::Close => "hang up".to_owned(),
             Self::Request { request: Request::Listen(keys), .. } => {
-                let held = keys
-                    .iter()
-                    .map(|entry| format!("{} at {:.8}", entry.key.key.names().0, entry.held.text()));
+                let held = keys.iter().map(|ListenEntry { key, held }| match held {
+                    HeldMd5::Nothing => key.key.names().0.to_owned(),
+                    _ => format!("{} at {:.8}", key.key.names().0, held.text()),
+                });
                 format!("listen to {}", held.collect::<Vec<_>>().join(", "))
             }
             Self::Request { request: Request::Query { key, .. }, .. } => {

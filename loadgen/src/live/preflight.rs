@@ -105,7 +105,7 @@ fn check_sockets(scenario: &Scenario, nodes: u64, probes: u64, limits: Limits) -
             grouped(limits.descriptors)
         );
         let hint = format!(
-            "use {} fewer connections, or raise the hard limit (`ulimit -Hn`)",
+            "use {} fewer connections, raise the hard limit (`ulimit -Hn`), or predict it with `confstorm sim`",
             grouped(descriptors - limits.descriptors)
         );
         return Err(Problem::new(largest, message, hint));

@@ -264,11 +264,6 @@ impl<C> Node<C> {
         self.queue.len() + self.committing.len()
     }
 
-    /// The writes that this node has committed.
-    pub fn writes(&self) -> u64 {
-        self.writes
-    }
-
     pub fn commits(&self) -> u64 {
         self.commits
     }

@@ -18,7 +18,7 @@ use confstorm_proto::{ConfigKey, ServerStats};
 use serde::Deserialize;
 
 use crate::agenda::Nanos;
-use crate::network::Port;
+use crate::pipe::Port;
 use crate::world::World;
 use writer::{Writer, Writing};
 
