@@ -5,7 +5,7 @@ use std::cell::Cell;
 use confstorm_client::Address;
 use confstorm_loadgen::live::{self, Servers};
 use confstorm_loadgen::result::RunResult;
-use confstorm_loadgen::scenario::{FaultKind, Scenario};
+use confstorm_loadgen::scenario::Scenario;
 
 use crate::Usage;
 use crate::access::Access;
@@ -52,7 +52,7 @@ impl Aim {
             return Err(Usage("--namespace, --grpc-port and --ca-cert need a --target".to_owned()).into());
         }
         // Only where it is of use, because a shell may have it set for a server that is not to be loaded.
-        let shares = scenario.cluster.nodes > 1 || scenario.has_fault(FaultKind::DatabaseDown);
+        let shares = scenario.shares_database();
         let database = std::env::var("CONFSTORM_DATABASE").ok().map(|url| url.trim().to_owned());
         Ok(Servers::Own {
             program: std::env::current_exe()?,

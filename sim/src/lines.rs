@@ -14,14 +14,14 @@ use crate::world::World;
 pub enum User {
     Node(u32),
     /// By its place among the scenario's loads.
-    Load(u32),
+    Load,
     /// For seeds, rollouts and reading back.
     Conductor,
 }
 
 #[derive(Debug)]
 pub struct Line {
-    pub user: User,
+    user: User,
     to: u32,
     /// After this long without an answer, it gives up its calls and its connection.
     patience: Nanos,
@@ -63,7 +63,7 @@ impl World {
     pub fn wake_line(&mut self, line: u32) {
         match (self.lines[line as usize].user, self.senders_process()) {
             (User::Node(node), _) if self.nodes[node as usize].running.is_none() => {}
-            (User::Node(process), _) | (User::Load(_), Some(process)) => self.begin(process, Job::Line(line)),
+            (User::Node(process), _) | (User::Load, Some(process)) => self.begin(process, Job::Line(line)),
             _ => _ = self.read_line(line),
         }
     }

@@ -5,7 +5,7 @@ use std::hash::Hasher;
 
 use confstorm_client::CallId;
 use confstorm_core::{Session, SessionId};
-use confstorm_loadgen::scenario::Link;
+use confstorm_loadgen::scenario::{Cut, Link};
 
 use crate::agenda::{Event, Nanos};
 use crate::cpu::Job;
@@ -268,12 +268,6 @@ impl World {
             .rev()
             .map(|&fault| &self.plan.faults[fault])
             .find(|fault| fault.cuts(link))?;
-        Some(if fault.is_silent() { Cut::Silent } else { Cut::Reset })
+        Some(fault.cut())
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cut {
-    Reset,
-    Silent,
 }

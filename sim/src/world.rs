@@ -11,7 +11,7 @@ use std::time::Duration;
 use confstorm_loadgen::conduct::CALL_PATIENCE;
 use confstorm_loadgen::ledger::Ledger;
 use confstorm_loadgen::plan::{Plan, rng};
-use confstorm_loadgen::scenario::{FaultKind, Scenario};
+use confstorm_loadgen::scenario::Scenario;
 use foldhash::quality::{FixedState, FoldHasher};
 use futures_channel::oneshot;
 use slab::Slab;
@@ -91,7 +91,7 @@ impl World {
                 .zip(0..)
                 .map(|(settings, node)| Host::new(settings.clone(), port(node)))
                 .collect(),
-            shares_database: count > 1 || scenario.has_fault(FaultKind::DatabaseDown),
+            shares_database: scenario.shares_database(),
             database: Database::new(rng(scenario.seed, "database", "")),
             commit_time: nanos(world.commit.0),
             clients: Clients::default(),

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use confstorm_client::{ConfigClient, Error, Login, Options};
-use confstorm_loadgen::live::{Cut, Gate};
+use confstorm_loadgen::live::Gate;
+use confstorm_loadgen::scenario::Cut;
 use futures_util::future::try_join_all;
 use nix::sys::signal::Signal;
 use serde_json::json;

@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use parking_lot::Mutex;
 use tokio::process::Command;
 
-use super::gate::{Cut, Gate};
+use super::gate::Gate;
 use super::launcher::OwnCluster;
 use super::network::Network;
 use super::nodes::Nodes;
@@ -83,9 +83,7 @@ impl Saboteur<'_> {
             (FaultKind::Partition | FaultKind::DatabaseDown | FaultKind::Disconnect, _) => {
                 let gates = self.network.gates_of(fault);
                 let healing = course.begin();
-                gates
-                    .iter()
-                    .for_each(|gate| gate.close(if fault.is_silent() { Cut::Silent } else { Cut::Reset }));
+                gates.iter().for_each(|gate| gate.close(fault.cut()));
                 healing.await;
                 // The ledger must know before any client gets through.
                 course.healed(boot);

@@ -8,17 +8,11 @@ use http::Uri;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 
+use crate::scenario::Cut;
+
 /// For each direction of each link. A fleet has thousands.
 const BUFFER_BYTES: usize = 2048;
 const BACKLOG: u32 = 65_535;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cut {
-    /// Both ends see the connection close.
-    Reset,
-    /// Nothing gets through any more, and neither end is told.
-    Silent,
-}
 
 #[derive(Debug, Default)]
 struct Position {

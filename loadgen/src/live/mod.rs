@@ -27,7 +27,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 pub use cleanup::Leftovers;
-pub use gate::{Cut, Gate};
+pub use gate::Gate;
 pub use preflight::{Limits, preflight};
 pub use process::free_port_pair;
 use resources::Meter;

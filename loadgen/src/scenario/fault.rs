@@ -40,6 +40,14 @@ pub enum Link {
     Database { from: usize },
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cut {
+    /// Both ends see the connection close.
+    Reset,
+    /// Nothing gets through any more, and neither end is told.
+    Silent,
+}
+
 impl Fault {
     pub fn cuts(&self, link: Link) -> bool {
         let hits = |node: usize| self.node.is_none_or(|hit| hit as usize == node);
@@ -53,9 +61,9 @@ impl Fault {
         }
     }
 
-    /// Whether neither end of a link that it cuts is told.
-    pub fn is_silent(&self) -> bool {
-        self.silent || self.kind == FaultKind::Partition
+    /// What it does to the links that it cuts.
+    pub fn cut(&self) -> Cut {
+        if self.silent || self.kind == FaultKind::Partition { Cut::Silent } else { Cut::Reset }
     }
 
     /// When it heals, from the end of the warm-up.

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use builtin::{BUILT_IN, DEFAULT_SCENARIO, open};
 pub use check::MAX_KEYS;
 pub use choices::{Action, Direction, FaultKind, Protocol, Sdk};
-pub use fault::{Fault, Link};
+pub use fault::{Cut, Fault, Link};
 pub use network::Network;
 pub use threshold::{Threshold, Thresholds};
 pub use world::Sim;
@@ -86,6 +86,11 @@ impl Scenario {
 
     pub fn has_fault(&self, kind: FaultKind) -> bool {
         self.faults.values().any(|fault| fault.kind == kind)
+    }
+
+    /// Whether the nodes need a database server, where a file of their own will not do.
+    pub fn shares_database(&self) -> bool {
+        self.cluster.nodes > 1 || self.has_fault(FaultKind::DatabaseDown)
     }
 
     pub fn client_count(&self) -> u64 {

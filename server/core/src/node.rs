@@ -35,7 +35,7 @@ pub struct Node<C> {
     /// Only on a database that others may write to.
     pub replication: Option<Replication>,
     /// Whether the last job was a load.
-    has_loaded: bool,
+    last_job_was_load: bool,
 }
 
 /// Work for the store, which does one at a time so that changes reach the table in their order.
@@ -92,7 +92,7 @@ impl<C> Node<C> {
             writes: 0,
             notify: Tasks::default(),
             replication: None,
-            has_loaded: false,
+            last_job_was_load: false,
         }
     }
 
@@ -116,11 +116,11 @@ impl<C> Node<C> {
     pub fn next_job(&mut self, now: Duration) -> Option<Job> {
         let commit = |node: &mut Self| node.next_batch().map(Job::Commit);
         let load = |node: &mut Self| node.replication.as_mut()?.next_load(now).map(Job::Load);
-        let job = match self.has_loaded {
+        let job = match self.last_job_was_load {
             true => commit(self).or_else(|| load(self)),
             false => load(self).or_else(|| commit(self)),
         };
-        self.has_loaded = matches!(job, Some(Job::Load(_)));
+        self.last_job_was_load = matches!(job, Some(Job::Load(_)));
         job
     }
 

@@ -16,9 +16,12 @@ fn a_sync_backs_off_quadratically_however_many_writes_come_until_the_peer_answer
     while waits.len() < 9 {
         match replication.next_call(now, 0) {
             Ok(call) => {
-                replication.announce(now);
-                replication.call_ended(now, 0, call, &silent);
-                if call != PeerCall::Heartbeat {
+                if call == PeerCall::Heartbeat {
+                    replication.call_ended(now, 0, call, &silent);
+                } else {
+                    replication.announce(now);
+                    replication.call_ended(now, 0, call, &silent);
+                    replication.announce(now);
                     waits.extend(last_sync.replace(now).map(|then| (now - then).as_millis()));
                 }
             }
@@ -27,13 +30,16 @@ fn a_sync_backs_off_quadratically_however_many_writes_come_until_the_peer_answer
     }
     assert_eq!(waits, [500, 1500, 4500, 9500, 16_500, 25_500, 36_500, 49_500, 49_500]);
     assert!(replication.sync_gaps().iter().all(|gaps| gaps.measured_ms == gaps.count * gaps.configured_ms));
-    assert_eq!(replication.sync_gaps().iter().map(|gaps| gaps.count).sum::<u64>(), 9);
+    assert_eq!(
+        replication.sync_gaps().iter().map(|gaps| gaps.count).collect::<Vec<_>>(),
+        [1, 1, 1, 1, 1, 1, 1, 2]
+    );
     now += Duration::from_secs(1);
     assert_eq!(replication.next_call(now, 0), Ok(PeerCall::Heartbeat));
     replication.call_ended(now, 0, PeerCall::Heartbeat, &Member::default());
     assert!(matches!(replication.next_call(now, 0), Ok(PeerCall::Sync(_))));
     let sync = replication.counters().sync;
-    assert_eq!((sync.merged, sync.pending), (sync.submitted - 1, 1));
+    assert_eq!((sync.submitted, sync.merged, sync.pending), (21, 20, 1));
 }
 
 #[test]

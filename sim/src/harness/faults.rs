@@ -81,10 +81,7 @@ impl World {
         let fault = self.plan.faults[index].clone();
         self.trace_world(format_args!("a {} begins", fault.kind.word()));
         for slot in self.open_connections(|slot, _| self.link_of(slot).is_some_and(|link| fault.cuts(link))) {
-            self.link_of(slot)
-                .and_then(|link| self.cut_of(link))
-                .into_iter()
-                .for_each(|cut| self.cut(slot, cut));
+            self.cut(slot, fault.cut());
         }
     }
 

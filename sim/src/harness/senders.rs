@@ -92,7 +92,7 @@ impl Senders {
 
 impl World {
     pub(super) fn start_senders(&mut self, scenario: &Scenario) {
-        for ((_, _, load), number) in scenario.loads().zip(0..) {
+        for (_, _, load) in scenario.loads() {
             let (servers, turns) = (load.node.map_or(self.nodes.len(), |_| 1), 0..load.connections as usize);
             let pool = match load.protocol {
                 Protocol::Grpc => {
@@ -103,9 +103,8 @@ impl World {
                 }
                 Protocol::Http => {
                     let first = self.lines.len() as u32;
-                    let line = |turn| {
-                        Line::new(User::Load(number), load.node.unwrap_or((turn % servers) as u32), NEVER)
-                    };
+                    let line =
+                        |turn| Line::new(User::Load, load.node.unwrap_or((turn % servers) as u32), NEVER);
                     self.lines.extend(turns.map(line));
                     Pool::Http { idle: (first..self.lines.len() as u32).collect(), waiting: VecDeque::new() }
                 }

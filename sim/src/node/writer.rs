@@ -5,7 +5,7 @@ use std::fmt;
 use confstorm_core::{
     Batch, Commit, Job as StoreJob, Load, Replication, Revision, Update, Write, WriteError,
 };
-use confstorm_loadgen::scenario::Link;
+use confstorm_loadgen::scenario::{Cut, Link};
 use confstorm_proto::Response;
 use rand::RngExt;
 
@@ -13,7 +13,7 @@ use crate::agenda::{Event, NEVER, Nanos, Timer, nanos};
 use crate::cpu::Job;
 use crate::database::Transaction;
 use crate::message::content_bytes;
-use crate::network::{Call, Cut, Stage};
+use crate::network::{Call, Stage};
 use crate::work::{Unit, Work};
 use crate::world::World;
 
